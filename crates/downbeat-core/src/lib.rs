@@ -1,0 +1,1 @@
+//! Downbeat's model and decisions, as pure functions.

@@ -1,0 +1,1 @@
+//! Downbeat's actors, event sources and targets.

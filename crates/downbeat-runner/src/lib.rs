@@ -1,0 +1,1 @@
+//! Downbeat's built-in runner for Serverless Workflow documents.

@@ -1,0 +1,1 @@
+//! Downbeat's transactions, on SQLite and PostgreSQL.

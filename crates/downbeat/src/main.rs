@@ -1,0 +1,2 @@
+//! Starts workflows on time or on events.
+fn main() {}

@@ -1,1 +1,8 @@
-//! Downbeat's model and decisions, as pure functions.
+//! Downbeat's model and decisions. Everything here is a function of its arguments: no clock, no I/O, no runtime.
+
+pub mod invalid;
+pub mod key;
+pub mod time;
+
+pub use invalid::Invalid;
+pub use time::Time;

@@ -1,0 +1,70 @@
+//! The one error for bad input: where it is, what is wrong, and what to try.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Invalid {
+    /// The schedule or calendar that it is in, once that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    /// The path of the field, such as `schedule.on.all[1].with.type`. Empty for the input as a whole.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub field: String,
+    pub cause: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+    /// Line and column in the source, counted from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<(u32, u32)>,
+}
+
+impl Invalid {
+    pub fn new(cause: impl Into<String>) -> Invalid {
+        Invalid { cause: cause.into(), ..Invalid::default() }
+    }
+
+    pub fn fix(self, fix: impl Into<String>) -> Invalid {
+        Invalid { fix: Some(fix.into()), ..self }
+    }
+
+    /// Puts `parent` in front of the field's path, as the error travels outwards. An index is written `[3]`.
+    pub fn within(mut self, parent: impl fmt::Display) -> Invalid {
+        let dot = if self.field.is_empty() || self.field.starts_with('[') { "" } else { "." };
+        self.field = format!("{parent}{dot}{}", self.field);
+        self
+    }
+
+    pub fn about(self, subject: impl Into<String>) -> Invalid {
+        Invalid { subject: Some(subject.into()), ..self }
+    }
+
+    /// An unknown key or word, with the nearest known one as the fix.
+    pub fn unknown(what: &str, found: &str, known: &[&str]) -> Invalid {
+        let likeness = |name: &str| strsim::jaro_winkler(&found.to_lowercase(), &name.to_lowercase());
+        let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        Invalid::new(format!("unknown {what} {found:?}")).fix(match nearest {
+            Some(name) if likeness(name) > 0.75 => format!("did you mean {name:?}?"),
+            _ => format!("use one of {}", known.join(", ")),
+        })
+    }
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some((line, column)) = self.position {
+            write!(f, "line {line}, column {column}: ")?;
+        }
+        if let Some(subject) = &self.subject {
+            write!(f, "{subject:?}: ")?;
+        }
+        if !self.field.is_empty() {
+            write!(f, "{}: ", self.field)?;
+        }
+        f.write_str(&self.cause)?;
+        self.fix.iter().try_for_each(|fix| write!(f, "; {fix}"))
+    }
+}
+
+impl std::error::Error for Invalid {}

@@ -1,0 +1,51 @@
+//! Shards, and the integer keys that stored things go by.
+
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+/// One of the 256 parts that nodes divide the work into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Shard(pub u8);
+
+const SERIAL_BITS: u32 = 40;
+
+impl Shard {
+    pub const COUNT: usize = 256;
+
+    pub fn all() -> impl Iterator<Item = Shard> {
+        (0..=u8::MAX).map(Shard)
+    }
+
+    /// Part of the store format: the same bytes give the same shard in every release.
+    pub fn of(bytes: &[u8]) -> Shard {
+        Shard(xxhash_rust::xxh3::xxh3_64(bytes).to_le_bytes()[0])
+    }
+
+    pub fn index(self) -> usize {
+        usize::from(self.0)
+    }
+
+    /// A key that leads with this shard, so that a shard is one range of a primary key.
+    pub fn key(self, serial: i64) -> i64 {
+        i64::from(self.0) << SERIAL_BITS | serial
+    }
+
+    pub fn keys(self) -> RangeInclusive<i64> {
+        self.key(0)..=self.key((1 << SERIAL_BITS) - 1)
+    }
+}
+
+/// A schedule, from its creation to its deletion. Never used again, even for the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ScheduleKey(pub i64);
+
+impl ScheduleKey {
+    pub fn shard(self) -> Shard {
+        Shard((self.0 >> SERIAL_BITS) as u8)
+    }
+}
+
+/// One saved definition of a schedule. What it names never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RevisionId(pub i64);

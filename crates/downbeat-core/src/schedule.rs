@@ -1,0 +1,130 @@
+//! The one model that both dialects parse into. A node may hold a million, so rare parts are boxed or shared.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::Time;
+use crate::cron::{Cron, Dst};
+use crate::expr::Expr;
+use crate::key::{RevisionId, ScheduleKey};
+use crate::on::EventTrigger;
+use crate::period::Period;
+use crate::target::Target;
+use crate::zone::Zone;
+
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    pub name: Box<str>,
+    pub timers: Box<[Timer]>,
+    pub after: Option<Box<Delay>>,
+    pub on: Option<Arc<EventTrigger>>,
+    /// Inclusive bounds on every run but a manual one.
+    pub start: Option<Time>,
+    pub end: Option<Time>,
+    pub target: Target,
+    /// With a start request, a run's input is the request's input and the five injected keys.
+    pub request: Option<StartRequest>,
+    pub policies: Arc<Policies>,
+    /// What the definition says. Whether the schedule is paused now is part of its state.
+    pub paused: bool,
+}
+
+/// A schedule as one save left it.
+#[derive(Debug)]
+pub struct Revision {
+    pub id: RevisionId,
+    pub key: ScheduleKey,
+    pub schedule: Schedule,
+}
+
+/// A trigger whose slots can be known in advance.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Timer {
+    Cron(Cron, Zone),
+    Every(Period),
+    At(Time),
+}
+
+/// The wait between the end of an `after` run and the next.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Delay {
+    Fixed(Period),
+    /// Gives an ISO 8601 duration from the last run's output.
+    Computed(Expr),
+}
+
+/// Conductor's `startWorkflowRequest`.
+#[derive(Clone, Debug)]
+pub struct StartRequest {
+    pub name: Box<str>,
+    pub version: Option<i32>,
+    /// A JSON object without any of the injected keys, or nothing if that is empty.
+    pub input: Option<Box<RawValue>>,
+    /// A JSON object of the other fields that are set (`correlationId`, `priority`, ...), passed on as they are.
+    pub rest: Option<Box<RawValue>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policies {
+    pub dst: Dst,
+    /// Where a calendar's dates are read when neither it nor the slot's cron has a zone.
+    pub zone: Zone,
+    pub catchup: Catchup,
+    pub grace: Duration,
+    pub overlap: Overlap,
+    pub jitter: Option<Duration>,
+    pub exclude: Vec<String>,
+    pub retry: Retry,
+    /// Already holds the default for a target that completes by callback.
+    pub timeout: Option<Duration>,
+    pub pause_after_failures: Option<u32>,
+    /// Both run on `{id, schedule, cause, slot, previousSlot, events, input}` and take no variables.
+    pub input: Option<Expr>,
+    pub correlation_id: Option<Expr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Catchup {
+    None,
+    Latest,
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Overlap {
+    Allow,
+    Skip,
+    BufferOne,
+    BufferAll,
+    Replace,
+}
+
+/// How long a start that fails is tried again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retry {
+    pub attempts: Option<u32>,
+    pub max_age: Duration,
+}
+
+impl Schedule {
+    pub fn within_bounds(&self, time: Time) -> bool {
+        self.start.is_none_or(|start| start <= time) && self.end.is_none_or(|end| time <= end)
+    }
+
+    pub fn every(&self) -> Option<&Period> {
+        self.timers.iter().find_map(|timer| match timer {
+            Timer::Every(period) => Some(period),
+            _ => None,
+        })
+    }
+
+    /// Whether its runs take turns.
+    pub fn is_exclusive(&self) -> bool {
+        self.policies.overlap != Overlap::Allow
+    }
+}

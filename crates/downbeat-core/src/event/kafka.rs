@@ -1,0 +1,109 @@
+//! The Kafka binding, and the wrapping of records that are not CloudEvents.
+
+use super::draft::{Draft, header_text, lower_case};
+use super::{Binary, CONTENT_TYPE, Data, Event, Mode, Refusal, check_size, strip_prefix_ignoring_case};
+use crate::{Invalid, Time};
+
+const PREFIX: &str = "ce_";
+/// The type of a wrapped record. It must not look like one of Downbeat's own events, which most filters ignore.
+const WRAPPED_TYPE: &str = "kafka.record";
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Record<'a> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp: Option<Time>,
+    pub key: Option<&'a [u8]>,
+    /// Without those whose value is null.
+    pub headers: &'a [(&'a str, &'a [u8])],
+    pub value: Option<&'a [u8]>,
+}
+
+impl Record<'_> {
+    /// `topic/partition/offset`.
+    pub fn origin(&self) -> String {
+        format!("{}/{}/{}", self.topic, self.partition, self.offset)
+    }
+
+    /// The event in this record, in either mode. Nothing for a tombstone.
+    pub fn read(&self, max_bytes: usize) -> Result<Option<Event>, Refusal> {
+        let attributes = || {
+            let headers = self.headers.iter();
+            headers.filter_map(|(name, value)| Some((strip_prefix_ignoring_case(name, PREFIX)?, *value)))
+        };
+        if self.value.is_none() && attributes().next().is_none() {
+            return Ok(None);
+        }
+        let value = self.checked_value(max_bytes)?;
+        let content_type = self.content_type()?;
+        match Mode::of(content_type)? {
+            Mode::Batch => {
+                let invalid = Invalid::new("Kafka has no batch mode").fix("send one event in each record");
+                return Err(Refusal::UnsupportedFormat(invalid));
+            }
+            Mode::Structured => return Ok(Some(Event::from_json(value)?)),
+            Mode::Binary => {}
+        }
+        if !attributes().any(|(name, _)| name.eq_ignore_ascii_case("specversion")) {
+            // Debezium sends structured events without a content type.
+            match Event::from_json(value) {
+                Ok(event) => return Ok(Some(event)),
+                Err(invalid) if attributes().next().is_none() => {
+                    return Err(invalid.fix("send a valid CloudEvent, or declare the topic plain").into());
+                }
+                Err(_) => {}
+            }
+        }
+        let mut draft = Draft::new(Data::Bytes(value));
+        for (name, value) in attributes() {
+            draft.add(lower_case(name), header_text(name, value)?);
+        }
+        content_type.into_iter().for_each(|content_type| draft.add(CONTENT_TYPE, content_type));
+        draft.forget_earlier_values();
+        Ok(Some(draft.finish()?))
+    }
+
+    /// An event whose payload is this record's value and whose id is its position. Nothing for a tombstone.
+    pub fn wrap(&self, max_bytes: usize) -> Result<Option<Event>, Refusal> {
+        if self.value.is_none() {
+            return Ok(None);
+        }
+        let mut draft = Draft::new(Data::Bytes(self.checked_value(max_bytes)?));
+        draft.add("specversion", "1.0");
+        draft.add("id", self.origin());
+        draft.add("source", format!("/kafka/{}", self.topic));
+        draft.add("type", WRAPPED_TYPE);
+        draft.add("topic", self.topic);
+        if let Some(key) = self.key.and_then(|key| str::from_utf8(key).ok()) {
+            draft.add("partitionkey", key);
+        }
+        if let Some(timestamp) = self.timestamp {
+            draft.add("time", timestamp.to_string());
+        }
+        if let Some(content_type) = self.content_type()? {
+            draft.add(CONTENT_TYPE, content_type);
+        }
+        Ok(Some(draft.finish()?))
+    }
+
+    fn checked_value(&self, max_bytes: usize) -> Result<&[u8], Refusal> {
+        let value = self.value.unwrap_or_default();
+        let header_bytes: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        check_size(value.len() + header_bytes, max_bytes).map_err(Refusal::TooLarge)?;
+        Ok(value)
+    }
+
+    fn content_type(&self) -> Result<Option<&str>, Invalid> {
+        let last = self.headers.iter().rfind(|(name, _)| name.eq_ignore_ascii_case("content-type"));
+        last.filter(|(_, value)| !value.is_empty()).map(|(_, value)| header_text(CONTENT_TYPE, value)).transpose()
+    }
+}
+
+impl Binary<'_> {
+    /// The `ce_` headers and `content-type`.
+    pub fn kafka_headers(&self) -> Vec<(String, &str)> {
+        let attributes = self.attributes.iter().map(|(name, value)| (format!("{PREFIX}{name}"), *value));
+        attributes.chain(self.content_type.map(|value| ("content-type".to_owned(), value))).collect()
+    }
+}

@@ -1,8 +1,15 @@
 //! Downbeat's model and decisions. Everything here is a function of its arguments: no clock, no I/O, no runtime.
 
+pub mod calendar;
+pub mod cron;
+mod fields;
 pub mod invalid;
 pub mod key;
+pub mod period;
+mod shared;
 pub mod time;
+mod words;
+pub mod zone;
 
 pub use invalid::Invalid;
 pub use time::Time;

@@ -2,6 +2,7 @@
 
 pub mod calendar;
 pub mod cron;
+pub mod expr;
 mod fields;
 pub mod invalid;
 pub mod key;

@@ -2,12 +2,16 @@
 
 pub mod calendar;
 pub mod cron;
+pub mod event;
 pub mod expr;
 mod fields;
 pub mod invalid;
 pub mod key;
+pub mod on;
 pub mod period;
+pub mod schedule;
 mod shared;
+pub mod target;
 pub mod time;
 mod words;
 pub mod zone;

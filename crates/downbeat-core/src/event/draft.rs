@@ -244,7 +244,9 @@ fn write_bytes(text: &mut String, bytes: &[u8], content_type: Option<&str>) -> R
         match (parse::<&RawValue>(bytes, "valid JSON"), content_type) {
             (Ok(json), _) => return write_json(text, json.get()),
             (Err(invalid), Some(declared)) => {
-                return Err(invalid.fix(format!("send JSON, or a content type other than {declared:?}")).within("data"));
+                return Err(invalid
+                    .fix(format!("send JSON, or a content type other than {declared:?}"))
+                    .within("data"));
             }
             (Err(_), None) => {}
         }

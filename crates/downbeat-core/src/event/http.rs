@@ -92,7 +92,8 @@ fn unquoted(text: &str) -> Option<String> {
 /// Nothing unless `text` has escapes and all are well-formed. Several SDKs do not encode, and send `100%` as it is.
 pub(crate) fn percent_decoded(text: &str) -> Option<String> {
     let (_, escaped) = text.split_once('%')?;
-    let is_escape = |rest: &str| rest.as_bytes().first_chunk::<2>().is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit));
+    let is_escape =
+        |rest: &str| rest.as_bytes().first_chunk::<2>().is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit));
     escaped.split('%').all(is_escape).then(|| percent_decode_str(text).decode_utf8().ok().map(Cow::into_owned))?
 }
 

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use smallvec::SmallVec;
@@ -32,6 +32,10 @@ pub const OWN_TYPE_PREFIX: &str = "downbeat.";
 /// Every envelope starts with these attributes, in this order. The others follow by name.
 const REQUIRED: [&str; 4] = ["specversion", "id", "source", "type"];
 const CONTENT_TYPE: &str = "datacontenttype";
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
 
 /// A valid event. Cheap to clone.
 #[derive(Clone)]

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::Time;
 
 const STRUCTURED: (&str, &str) = ("Content-Type", "Application/CloudEvents+JSON; charset=utf-8");
 const BATCH: (&str, &str) = ("content-type", "application/cloudevents-batch+json");
@@ -66,9 +67,15 @@ fn a_payload_reads_the_same_in_every_mode_and_survives_forwarding() {
 fn attributes_are_normalised() {
     for (sent, expected) in [
         (json!({"n": 5, "ok": true, "gone": null, "data": null}), json!({"n": "5", "ok": "true"})),
-        (json!({"TraceID": "a", "averyveryveryverylongname": ""}), json!({"traceid": "a", "averyveryveryverylongname": ""})),
+        (
+            json!({"TraceID": "a", "averyveryveryverylongname": ""}),
+            json!({"traceid": "a", "averyveryveryverylongname": ""}),
+        ),
         (json!({"txId": "a", "txid": "b"}), json!({"txId": "a", "txid": "b"})),
-        (json!({"time": "2027-01-01T01:00:00.123456789+01:00"}), json!({"time": "2027-01-01T01:00:00.123456789+01:00"})),
+        (
+            json!({"time": "2027-01-01T01:00:00.123456789+01:00"}),
+            json!({"time": "2027-01-01T01:00:00.123456789+01:00"}),
+        ),
         (
             json!({"specversion": "0.3", "schemaurl": "/x", "datacontentencoding": "Base64", "data": "WzFd"}),
             json!({"dataschema": "/x", "data": [1]}),
@@ -162,7 +169,8 @@ fn kafka_tells_tombstones_events_and_rubbish_apart() {
 fn a_plain_record_is_wrapped() {
     let record = Record { topic: "orders", partition: 2, offset: 7, key: Some(b"k"), ..Record::default() };
     assert_eq!(record.wrap(100), Ok(None));
-    let event = Record { value: Some(b"{\"a\": 1}"), timestamp: Some(Time::EPOCH), ..record }.wrap(100).unwrap().unwrap();
+    let event =
+        Record { value: Some(b"{\"a\": 1}"), timestamp: Some(Time::EPOCH), ..record }.wrap(100).unwrap().unwrap();
     let expected = json!({"id": "orders/2/7", "source": "/kafka/orders", "type": "kafka.record", "topic": "orders",
         "partitionkey": "k", "time": "1970-01-01T00:00:00Z", "data": {"a": 1}});
     assert_eq!(value(&event), envelope(expected));
@@ -171,8 +179,13 @@ fn a_plain_record_is_wrapped() {
 #[test]
 fn the_fingerprint_covers_identity_and_content_but_not_tracing_or_spelling() {
     let print = |changes| structured(changes).unwrap().fingerprint();
-    assert_eq!(print(json!({"data": {"a": 1, "b": 2}})), print(json!({"data": {"b": 2.0, "a": 1}, "traceparent": "x"})));
-    for changes in [json!({"id": "2"}), json!({"source": "/t"}), json!({"type": "u"}), json!({"subject": "s"}), json!({"data": 0})] {
+    assert_eq!(
+        print(json!({"data": {"a": 1, "b": 2}})),
+        print(json!({"data": {"b": 2.0, "a": 1}, "traceparent": "x"}))
+    );
+    for changes in
+        [json!({"id": "2"}), json!({"source": "/t"}), json!({"type": "u"}), json!({"subject": "s"}), json!({"data": 0})]
+    {
         assert_ne!(print(changes), print(json!({})));
     }
 }

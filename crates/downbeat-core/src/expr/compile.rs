@@ -19,6 +19,7 @@ const MAIN: &str = "expression_";
 pub struct Compiled {
     pub text: Box<str>,
     pub plain_path: Option<Box<[String]>>,
+    pub roots: Vec<String>,
     /// Those that it uses, in the order in which `filter` takes them.
     pub variables: Box<[Variable]>,
     pub filter: jaq_core::Filter<Metered>,
@@ -49,6 +50,8 @@ pub fn compile(text: &str, variables: &[&str]) -> Result<Compiled, Invalid> {
 fn build(text: &str, offered: &[&str]) -> Result<Compiled, Invalid> {
     let mut body = parse(text)?;
     let plain_path = syntax::plain_path(&body);
+    let mut roots = Vec::new();
+    super::roots::find(&body, &mut roots);
     let mut needs = Needs::default();
     needs.add(&syntax::prepare(&mut body)?);
     needs.definitions.push(Def { name: MAIN, args: Vec::new(), body });
@@ -69,7 +72,7 @@ fn build(text: &str, offered: &[&str]) -> Result<Compiled, Invalid> {
             let first = errors.iter().flat_map(|(_, errors)| errors).next();
             first.map_or_else(Invalid::default, |(name, what)| undefined(name, what, offered))
         })?;
-    Ok(Compiled { text: text.into(), plain_path, variables, filter })
+    Ok(Compiled { text: text.into(), plain_path, roots, variables, filter })
 }
 
 fn parse(text: &str) -> Result<Term<&str>, Invalid> {

@@ -11,6 +11,7 @@ mod json;
 mod library;
 mod meter;
 mod patterns;
+mod roots;
 mod syntax;
 
 use std::fmt;
@@ -79,6 +80,16 @@ impl Expr {
     /// The jq, without `${ }`.
     pub fn text(&self) -> &str {
         &self.0.text
+    }
+
+    /// Its steps, if it is no more than `.a.b.c`.
+    pub fn plain_path(&self) -> Option<&[String]> {
+        self.0.plain_path.as_deref()
+    }
+
+    /// The names that it looks up directly in `.`, from left to right.
+    pub fn roots(&self) -> &[String] {
+        &self.0.roots
     }
 
     pub fn uses_variable(&self, name: &str) -> bool {

@@ -41,16 +41,20 @@ pub fn prepare<'a>(term: &mut Term<&'a str>) -> Result<Uses<'a>, Invalid> {
 
 /// The keys of an expression that is no more than `.a.b.c`.
 pub fn plain_path(term: &Term<&str>) -> Option<Box<[String]>> {
-    let key = |(part, _): &(Part<Term<&str>>, _)| match part {
+    match term {
+        Term::Id => Some(Box::default()),
+        Term::Path(root, path) if matches!(**root, Term::Id) => path.0.iter().map(key).collect(),
+        _ => None,
+    }
+}
+
+/// The name in a step such as `.a` or `["a"]`.
+pub fn key<O>((part, _): &(Part<Term<&str>>, O)) -> Option<String> {
+    match part {
         Part::Index(Term::Str(None, parts)) => match parts[..] {
             [StrPart::Str(key)] => Some(key.to_owned()),
             _ => None,
         },
-        _ => None,
-    };
-    match term {
-        Term::Id => Some(Box::default()),
-        Term::Path(root, path) if matches!(**root, Term::Id) => path.0.iter().map(key).collect(),
         _ => None,
     }
 }

@@ -1,0 +1,111 @@
+//! Finds the triggers that an event matches without trying each.
+//!
+//! Every filter is filed in a tree under its literal conditions, one level for each. An event walks down by its own
+//! attributes and fields, so the cost follows the event and the filters it nearly matches, not the number of filters.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::filter::Subject;
+use super::view::View;
+use super::{EventTrigger, Verdict};
+use crate::event::{Event, raw};
+use crate::schedule::Revision;
+
+/// Enough to tell filters apart, and it bounds the depth of the tree.
+const MAX_LEVELS: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct Matcher {
+    revisions: Vec<Arc<Revision>>,
+    index: Index,
+}
+
+impl Matcher {
+    /// Revisions without an event trigger are left out.
+    pub fn new(mut revisions: Vec<Arc<Revision>>) -> Matcher {
+        revisions.retain(|revision| revision.schedule.on.is_some());
+        let index = Index::new(revisions.iter().filter_map(|revision| revision.schedule.on.as_deref()));
+        Matcher { revisions, index }
+    }
+
+    pub fn revisions(&self) -> &[Arc<Revision>] {
+        &self.revisions
+    }
+
+    /// Every hit and fault, in the order of the revisions.
+    pub fn matches(&self, event: &Event) -> Vec<(Arc<Revision>, Verdict)> {
+        let view = View::new(event);
+        let verdict = |number: usize| {
+            let revision = &self.revisions[number];
+            match revision.schedule.on.as_ref()?.test_view(&view) {
+                Verdict::Miss => None,
+                verdict => Some((Arc::clone(revision), verdict)),
+            }
+        };
+        let candidates = self.index.candidates(&view);
+        let mut verdicts = Vec::with_capacity(candidates.len().min(4));
+        verdicts.extend(candidates.into_iter().filter_map(verdict));
+        verdicts
+    }
+}
+
+type Candidates = SmallVec<[usize; 8]>;
+type ByValue = FxHashMap<String, Index>;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Index {
+    /// The triggers with a filter whose literals all lie on the way here.
+    triggers: Vec<usize>,
+    attributes: FxHashMap<String, ByValue>,
+    /// By the first step of the path, then by the whole path.
+    fields: FxHashMap<String, FxHashMap<Vec<String>, ByValue>>,
+}
+
+impl Index {
+    pub fn new<'a>(triggers: impl Iterator<Item = &'a EventTrigger>) -> Index {
+        let mut root = Index::default();
+        for (number, trigger) in triggers.enumerate() {
+            for filter in trigger.filters() {
+                let mut literals: Vec<_> = filter.literals().collect();
+                literals.sort();
+                let leaf = literals.into_iter().take(MAX_LEVELS).fold(&mut root, Index::child);
+                leaf.triggers.push(number);
+            }
+        }
+        root
+    }
+
+    fn child(&mut self, (subject, value): (&Subject, &str)) -> &mut Index {
+        let by_value = match subject {
+            Subject::Attribute(name) => self.attributes.entry(name.clone()).or_default(),
+            Subject::Field(path) if path.is_empty() => return self,
+            Subject::Field(path) => self.fields.entry(path[0].clone()).or_default().entry(path.clone()).or_default(),
+        };
+        by_value.entry(value.to_owned()).or_default()
+    }
+
+    /// The numbers of the triggers worth testing, in order.
+    pub fn candidates(&self, view: &View) -> Candidates {
+        let mut found = Candidates::new();
+        self.walk(view, &mut found);
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+
+    fn walk(&self, view: &View, found: &mut Candidates) {
+        found.extend_from_slice(&self.triggers);
+        if !self.attributes.is_empty() {
+            let children = view.event.attributes().filter_map(|(name, value)| self.attributes.get(name)?.get(value));
+            children.for_each(|child| child.walk(view, found));
+        }
+        if !self.fields.is_empty() {
+            let paths = view.members().iter().filter_map(|(name, _)| self.fields.get(&**name)).flatten();
+            let children = paths.filter_map(|(path, by_value)| by_value.get(&*raw::canonical(view.field(path)?)));
+            children.for_each(|child| child.walk(view, found));
+        }
+    }
+}

@@ -39,7 +39,7 @@ class Kafka(Server):
         self.certificates = Certificates(self.home)
         self._java = [downloads.jdk() / "java", *jvm, "-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         self._java += ["-cp", downloads.kafka_jars()]
-        self._settings = settings or {}
+        self.settings = dict(settings or {})
 
     def prepare(self) -> None:
         controller = f"127.0.0.1:{reserve_port()}"
@@ -67,11 +67,15 @@ class Kafka(Server):
             "transaction.state.log.num.partitions": 1,
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
-            **self._settings,
+            **self.settings,
         }
         file = self.write("server.properties", "".join(f"{name}={value}\n" for name, value in properties.items()))
         users = [f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)]
-        run(*self._java, "kafka.tools.StorageTool", "format", "-t", "A" * 21 + "Q", "-c", file, *users)
+        self.tool("kafka.tools.StorageTool", "format", "--cluster-id", "downbeat-test-clusterA", "-c", file, *users)
+
+    def tool(self, main_class: str, *arguments: object) -> str:
+        """Runs one of Kafka's own command-line tools."""
+        return run(*self._java, main_class, *arguments)
 
     def command(self) -> Sequence[object]:
         return [*self._java, "kafka.Kafka", "server.properties"]

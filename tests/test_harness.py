@@ -4,6 +4,7 @@ import httpx
 import pytest
 
 from harness import Proxy, Reply, eventually
+from harness.process import http_client
 
 
 def test_a_lost_reply_reaches_the_server_but_not_the_client(stack, receiver):
@@ -19,7 +20,7 @@ def test_a_lost_reply_reaches_the_server_but_not_the_client(stack, receiver):
 @pytest.mark.parametrize(("fault", "error"), [(Proxy.cut, httpx.TransportError), (Proxy.black_hole, httpx.ReadTimeout)])
 def test_a_broken_proxy_passes_nothing_until_healed(stack, receiver, fault, error):
     proxy = stack.enter_context(Proxy(receiver.port))
-    client = stack.enter_context(httpx.Client(base_url=proxy.url(receiver.url), timeout=60, trust_env=False))
+    client = stack.enter_context(http_client(proxy.url(receiver.url)))
     client.get("/before")
     fault(proxy)
     with pytest.raises(error):

@@ -4,12 +4,11 @@ import json
 import re
 import shutil
 
-import httpx
 import yaml
 
 from harness import Server, cloud_event, document, eventually, schedule
 from harness.deployed import DEPLOY, relocate
-from harness.process import answers, run
+from harness.process import answers, http_client, run
 
 FOLDER = DEPLOY / "prometheus"
 ALERTS = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"][0]["rules"]
@@ -21,7 +20,7 @@ QUERIES = [relocate(target["expr"], GRAFANA_VARIABLES) for panel in PANELS for t
 class Prometheus(Server):
     def __init__(self, address, token):
         super().__init__()
-        self.http = httpx.Client(base_url=f"http://{self.address}", timeout=60, trust_env=False)
+        self.http = http_client(f"http://{self.address}")
         places = {"127.0.0.1:8080": address, "15s": "1s"}
         self.write("prometheus.yml", relocate((FOLDER / "prometheus.yml").read_text(), places))
         self.write("downbeat-token", token)

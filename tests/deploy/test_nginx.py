@@ -1,6 +1,5 @@
 """The nginx file, in real nginx: what it forwards, and Conductor's Python client going through it."""
 
-import httpx
 import pytest
 from conductor.client.configuration.configuration import Configuration
 from conductor.client.configuration.settings.authentication_settings import AuthenticationSettings
@@ -9,6 +8,7 @@ from conductor.client.orkes_clients import OrkesClients
 
 from harness import Nginx, Receiver, eventually
 from harness.deployed import DEPLOY, relocate
+from harness.process import http_client
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def gateway(stack):
         places = {":8000": f":{nginx.port}", ":8080": f":{downbeat.port}", ":8081": f":{conductor.port}"}
         nginx.site = relocate((DEPLOY / "nginx/downbeat.conf").read_text(), places)
         stack.enter_context(nginx)
-        return stack.enter_context(httpx.Client(base_url=nginx.url, timeout=60, trust_env=False))
+        return stack.enter_context(http_client(nginx.url))
 
     return start
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import httpx
-
 from harness import downloads
 from harness.clients import FRUGAL_JVM
-from harness.process import Server, answers
+from harness.process import Server, answers, http_client
+
+PAGE = 1000
 
 
 class Conductor(Server):
@@ -19,7 +19,7 @@ class Conductor(Server):
         super().__init__()
         self.url = f"http://{self.address}"
         self.api = f"{self.url}/api"
-        self.http = httpx.Client(base_url=self.api, timeout=60, trust_env=False)
+        self.http = http_client(self.api)
         self._jvm = jvm
         self._settings = {
             "server.address": "127.0.0.1",
@@ -51,9 +51,16 @@ class Conductor(Server):
     def workflow(self, workflow_id: str) -> Any:
         return self.http.get(f"/workflow/{workflow_id}", params={"includeTasks": False}).raise_for_status().json()
 
+    def search(self, name: str, start: int = 0, size: int = PAGE) -> Any:
+        query = f"workflowType='{name}'"
+        page: dict[str, str | int] = {"query": query, "sort": "startTime:ASC", "start": start, "size": size}
+        return self.http.get("/workflow/search", params=page).raise_for_status().json()
+
     def workflows(self, name: str) -> list[Any]:
         """Every execution of a workflow, with its input and status, oldest first."""
-        query = f"workflowType='{name}'"
-        found = self.http.get("/workflow/search", params={"query": query, "size": 1000}).raise_for_status().json()
-        executions = [self.workflow(summary["workflowId"]) for summary in found["results"]]
-        return sorted(executions, key=lambda execution: execution["createTime"])
+        summaries: list[Any] = []
+        while page := self.search(name, start=len(summaries))["results"]:
+            summaries += page
+            if len(page) < PAGE:
+                break
+        return [self.workflow(summary["workflowId"]) for summary in summaries]

@@ -1,6 +1,6 @@
 """nginx: with a configuration under test, or as a receiver too fast to be a benchmark's limit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from harness.process import Server
 from harness.waiting import eventually
@@ -65,7 +65,7 @@ class Sink(Nginx):
     def wait_for(self, count: int, prefix: str = "/", timeout: float = 60) -> None:
         eventually(lambda: self.count(prefix) >= count, f"{count} requests to {prefix}", timeout, pause=0.2)
 
-    def arrivals(self, prefix: str = "/") -> list[list[str]]:
+    def arrivals(self, prefix: str = "/") -> Iterator[list[str]]:
         """A row per request: time in seconds, path, then the variables."""
         with self._arrivals.open() as log:
-            return [line.split() for line in log if f" {prefix}" in line and line.endswith("\n")]
+            yield from (line.split() for line in log if f" {prefix}" in line and line.endswith("\n"))

@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness.definitions import Json
-from harness.process import Server, answers, inherited_environment
+from harness.process import Server, answers, http_client, inherited_environment
 from harness.waiting import eventually
 
 
@@ -63,7 +62,7 @@ class Node(Server):
         self.arguments = list(arguments)
         self.env = dict(env or {})
         self.token = token
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        self.http = http_client(self.url)
         if token:
             self.env["DOWNBEAT_ADMIN_TOKEN"] = token
             self.http.headers["Authorization"] = f"Bearer {token}"

@@ -46,6 +46,11 @@ def inherited_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("DOWNBEAT_")}
 
 
+def http_client(base_url: str) -> httpx.Client:
+    """Ignores proxy variables, and drops idle connections well before a server would."""
+    return httpx.Client(base_url=base_url, timeout=60, trust_env=False, limits=httpx.Limits(keepalive_expiry=1))
+
+
 def answers(client: httpx.Client, url: str) -> bool:
     try:
         return client.get(url, timeout=5).status_code == 200

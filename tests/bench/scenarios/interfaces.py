@@ -1,0 +1,101 @@
+"""The APIs, the console and the command line."""
+
+import html
+import json
+import re
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from bench.figures import percentiles
+from bench.trial import Result, Results, Trial
+from bench.workloads import Ticks, apply_all, apply_batch, dormant_schedules, in_batches, on_one, order_event, send_all
+from bench.wrk import UNIQUE, post_load
+from harness import Node, downbeat, schedule
+
+RUNS_PER_SCHEDULE = 10
+HISTORY_PER_SCHEDULE = 1000
+API_READS = (
+    "/api/v1/schedules",
+    "/api/v1/schedules/dormant-0",
+    "/api/v1/runs",
+    "/api/v1/runs?state=failed",
+    "/api/v1/runs?schedule=test.busy-0",
+    "/api/v1/correlations",
+    "/api/v1/cluster",
+    "/api/scheduler/schedules/search",
+    "/api/scheduler/schedules/search?scheduleName=mant-77",
+    "/api/scheduler/schedules/search?workflowName=report-7",
+    "/api/scheduler/schedules/search?freeText=absent",
+    "/api/scheduler/search/executions",
+    "/api/scheduler/search/executions?query=state IN (FAILED)",
+    "/api/scheduler/search/executions?freeText=busy-7",
+    "/metrics",
+)
+
+
+def timed(action: Callable[[], object], times: int) -> Result:
+    durations = []
+    for _ in range(times):
+        began = time.perf_counter()
+        action()
+        durations.append(time.perf_counter() - began)
+    return percentiles(durations)
+
+
+def saves(trial: Trial) -> Results:
+    """New schedules one at a time over 64 connections for --seconds, then SIZE of them in requests of 10,000."""
+    node = trial.node()
+    one = next(dormant_schedules(1, trial.sink)) | {"name": f"single-{UNIQUE}"}
+    load = post_load(node, "/api/scheduler/schedules", one, "application/json", 64, trial.options.seconds)
+    yield {"batch": 1, "perSecond": round(load["requestsPerSecond"])} | load
+    node.close()
+
+    node, bodies = trial.node(), list(in_batches(dormant_schedules(trial.size, trial.sink), 10_000))
+    began = time.perf_counter()
+    for body in bodies:
+        apply_batch(node, body)
+    yield {"batch": 10_000, "perSecond": round(trial.size / (time.perf_counter() - began))}
+
+
+def console_pages(node: Node) -> list[str]:
+    """One page of each kind that links from the front page lead to."""
+    pages, kinds = ["/"], set()
+    for page in pages:
+        for link in map(html.unescape, re.findall(r'<a [^>]*href="(/[^"#]*)', node.http.get(page).text)):
+            # Names, ids and cursors here all hold a digit; the fixed parts of a console path do not.
+            kind = re.sub(r"[^/?&=]*\d[^/?&=]*", "*", link)
+            if kind not in kinds and link not in pages and len(pages) < 40:
+                kinds.add(kind)
+                pages.append(link)
+    return pages
+
+
+def reads(trial: Trial) -> Results:
+    """With SIZE schedules and ten times as many runs stored: each list, search and console page, and live lateness."""
+    node, runs = trial.node(), RUNS_PER_SCHEDULE * trial.size
+    busy = runs // HISTORY_PER_SCHEDULE + 1  # enough schedules that none of the history is pruned
+    apply_all(node, dormant_schedules(trial.size, trial.sink))
+    apply_all(node, (on_one(f"busy-{n}", f"{trial.sink.url}/history", type=f"kind-{n}") for n in range(busy)))
+    send_all(node, (order_event(f"kind-{number % busy}", number) for number in range(runs)))
+    trial.sink.wait_for(runs, "/history", timeout=1800)
+    trial.settle()
+
+    def read(path: str) -> None:
+        node.http.get(path, follow_redirects=True).raise_for_status()
+
+    ticks = Ticks(node, trial.sink, 20)
+    began = time.time()
+    for path in (*API_READS, *console_pages(node)):
+        yield {"path": path} | timed(partial(read, path), 5)
+    yield {"slots": "live"} | ticks.between(began, time.time())
+
+
+def commands(trial: Trial) -> Results:
+    """The commands that need no server, SIZE times each, from start to exit."""
+    file = Path(trial.enter_context(tempfile.TemporaryDirectory()), "nightly.json")
+    file.write_text(json.dumps(schedule("nightly", "0 30 2 * * *") | {"zoneId": "Europe/Berlin"}))
+    for arguments in (["--version"], ["validate", file.name], ["preview", file.name], ["completions", "bash"]):
+        yield {"command": " ".join(arguments)} | timed(partial(downbeat, *arguments, cwd=file.parent), trial.size)

@@ -1,5 +1,7 @@
 //! Reads the fields of a JSON object as people write them, and collects every fault with its path.
 
+use std::sync::LazyLock;
+
 use serde_json::{Map, Value};
 
 use crate::Invalid;
@@ -61,6 +63,12 @@ impl Report {
 pub(crate) struct Fields<'a>(pub &'a Map<String, Value>);
 
 impl<'a> Fields<'a> {
+    /// Stands in for an object that was left out.
+    pub fn none() -> Fields<'static> {
+        static NONE: LazyLock<Map<String, Value>> = LazyLock::new(Map::new);
+        Fields(&NONE)
+    }
+
     /// An object that may hold any keys.
     pub fn open(value: &'a Value, report: &mut Report) -> Option<Fields<'a>> {
         let error = || expected("a mapping", value).fix("write it as keys with values");

@@ -2,6 +2,7 @@
 
 pub mod calendar;
 pub mod cron;
+pub mod definition;
 pub mod event;
 pub mod expr;
 mod fields;

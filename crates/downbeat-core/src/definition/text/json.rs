@@ -1,0 +1,44 @@
+//! Definitions written as JSON.
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::strict::Strict;
+use crate::Invalid;
+
+/// Whether a text opens as JSON does. YAML would take broken JSON too, and read a mistyped `tru` as a word.
+pub(super) fn is_json(text: &str) -> bool {
+    let text = text.trim_start();
+    let inside = text.trim_start_matches(|c: char| c == '[' || c == '{' || c.is_whitespace());
+    text.starts_with(['[', '{']) && (inside.is_empty() || inside.starts_with(['"', ']', '}']))
+}
+
+/// The text of each item of an array. Any other text is its own only item.
+pub(super) fn items(text: &str) -> Vec<&str> {
+    match serde_json::from_str::<Vec<&RawValue>>(text) {
+        Ok(items) => items.into_iter().map(RawValue::get).collect(),
+        Err(_) => vec![text],
+    }
+}
+
+pub(super) fn parse(text: &str) -> Result<Value, Invalid> {
+    serde_json::from_str(text).map(|Strict(value)| value).map_err(|error| {
+        let message = error.to_string();
+        let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+        // serde_json counts columns in bytes.
+        let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let column = line.char_indices().take_while(|(offset, _)| *offset < error.column()).count();
+        let invalid =
+            Invalid::new(format!("invalid JSON: {cause}")).fix(super::strict::fix(cause).unwrap_or(
+                "look for a missing or extra comma, quote or bracket just before this; JSON has no comments",
+            ));
+        Invalid { position: Some((error.line().max(1) as u32, column.max(1) as u32)), ..invalid }
+    })
+}
+
+/// Valid JSON without its whitespace. Printing the parsed value would round long numbers.
+pub(super) fn compact(text: &str) -> String {
+    let mut compact = String::with_capacity(text.len());
+    crate::event::raw::push_compact(&mut compact, text);
+    compact
+}

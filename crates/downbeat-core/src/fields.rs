@@ -10,7 +10,7 @@ const MAX_NAME_CHARS: usize = 255;
 
 /// What is wrong with a definition, and what is only doubtful.
 #[derive(Debug, Default)]
-pub(crate) struct Report {
+pub struct Report {
     pub errors: Vec<Invalid>,
     pub warnings: Vec<Invalid>,
 }
@@ -60,7 +60,7 @@ impl Report {
 
 /// An object in which a null counts as absent.
 #[derive(Clone, Copy)]
-pub(crate) struct Fields<'a>(pub &'a Map<String, Value>);
+pub struct Fields<'a>(pub &'a Map<String, Value>);
 
 impl<'a> Fields<'a> {
     /// Stands in for an object that was left out.
@@ -124,7 +124,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-pub(crate) fn expected(what: &str, found: &Value) -> Invalid {
+pub fn expected(what: &str, found: &Value) -> Invalid {
     let found = match found {
         Value::Array(_) => "a list".into(),
         Value::Object(_) => "a mapping".into(),
@@ -135,24 +135,24 @@ pub(crate) fn expected(what: &str, found: &Value) -> Invalid {
 }
 
 /// A user's text for a message: quoted, escaped and cut short.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),
     }
 }
 
-pub(crate) fn text(value: &Value) -> Result<&str, Invalid> {
+pub fn text(value: &Value) -> Result<&str, Invalid> {
     value.as_str().ok_or_else(|| expected("text", value).fix("write one value, in quotes"))
 }
 
 /// The name of a schedule, calendar, workflow or secret: any text that a URL path and a log line can carry.
-pub(crate) fn name(value: &Value) -> Result<&str, Invalid> {
+pub fn name(value: &Value) -> Result<&str, Invalid> {
     let name = text(value)?;
     check_name(name).map(|()| name)
 }
 
-pub(crate) fn check_name(name: &str) -> Result<(), Invalid> {
+pub fn check_name(name: &str) -> Result<(), Invalid> {
     let (cause, fix) = if name.trim().is_empty() {
         ("the name is empty".into(), "give it a name")
     } else if name.chars().count() > MAX_NAME_CHARS {
@@ -168,7 +168,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), Invalid> {
 }
 
 /// A whole number within `range`, also when it is written `"5"` or `5.0`.
-pub(crate) fn integer<T>(value: &Value, range: std::ops::RangeInclusive<T>) -> Result<T, Invalid>
+pub fn integer<T>(value: &Value, range: std::ops::RangeInclusive<T>) -> Result<T, Invalid>
 where
     T: TryFrom<i64> + PartialOrd + std::fmt::Display,
 {
@@ -181,13 +181,13 @@ where
     })
 }
 
-pub(crate) fn boolean(value: &Value) -> Result<bool, Invalid> {
+pub fn boolean(value: &Value) -> Result<bool, Invalid> {
     let written = value.as_bool().or_else(|| value.as_str()?.trim().to_ascii_lowercase().parse().ok());
     written.ok_or_else(|| expected("true or false", value).fix("write true or false"))
 }
 
 /// The meaning of one of a few words, in any case.
-pub(crate) fn choice<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T, Invalid> {
+pub fn choice<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T, Invalid> {
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word.trim()));
     let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>();
     chosen.map(|(_, meaning)| *meaning).ok_or_else(|| Invalid::unknown(what, word, &names()))

@@ -5,7 +5,7 @@ pub mod cron;
 pub mod definition;
 pub mod event;
 pub mod expr;
-mod fields;
+pub mod fields;
 pub mod invalid;
 pub mod key;
 pub mod on;

@@ -29,14 +29,9 @@ impl<E: Into<Error>> From<E> for Unreadable {
 
 impl Datum {
     pub fn parse(json: &str) -> Result<Datum, Invalid> {
-        Datum::parse_nested(json, 0)
-    }
-
-    /// Reads JSON that holds values, each within the limit on nesting, up to `wrapping` levels down.
-    pub fn parse_nested(json: &str, wrapping: usize) -> Result<Datum, Invalid> {
         meter::charge_bytes(json.len());
         let mut lexer = SliceLexer::new(json.trim_start_matches('\u{feff}').as_bytes());
-        let read = lexer.exactly_one(Lex::ws_peek, |next, lexer| read(next, lexer, Datum::MAX_DEPTH + wrapping));
+        let read = lexer.exactly_one(Lex::ws_peek, |next, lexer| read(next, lexer, Datum::MAX_DEPTH));
         read.map_err(|error| {
             let offset = json.len() - lexer.as_slice().len();
             Invalid::new(match error {

@@ -1,1 +1,22 @@
 //! Downbeat's built-in runner for Serverless Workflow documents.
+//!
+//! A document compiles once into a [`Program`]. A run is a tree of frames that a pure machine moves forward until it
+//! needs a reply or a later time. That tree is the checkpoint, so resuming is the same code as carrying on. The clock,
+//! the network, secrets and storage belong to the [`Host`].
+
+mod call;
+mod driver;
+mod error;
+mod host;
+pub mod limits;
+mod machine;
+mod program;
+mod secrets;
+mod step;
+mod template;
+
+pub use driver::run;
+pub use error::WorkflowError;
+pub use host::{Checkpoint, Ending, Host, Interrupted, Request, Response, Secret, Start};
+pub use program::Program;
+pub use step::Step;

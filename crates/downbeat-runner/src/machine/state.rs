@@ -1,0 +1,237 @@
+//! Where a run stands, and how that is stored.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use downbeat_core::Time;
+use downbeat_core::expr::Datum;
+use futures::channel::oneshot;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::WorkflowError;
+use crate::error::{Fallible, Standard};
+use crate::limits::STATE_BYTES;
+
+const FORMAT: u32 = 1;
+
+/// `V` is a value in memory, and its place in the list of values when stored.
+#[derive(Serialize, Deserialize)]
+pub struct State<V = Datum> {
+    pub ledger: Ledger,
+    pub context: V,
+    pub root: Option<Frame<V>>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    /// What the markers of secrets are tagged with.
+    pub tag: String,
+    pub tasks: u32,
+    pub steps: u32,
+}
+
+/// A task that has begun and not ended.
+#[derive(Serialize, Deserialize)]
+pub struct Frame<V = Datum> {
+    pub started_at: Time,
+    pub deadline: Option<Time>,
+    pub raw_input: V,
+    pub input: V,
+    pub progress: Progress<V>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Progress<V = Datum> {
+    /// A task that ends in the turn in which it begins.
+    Instant,
+    /// Dropping the receiver cancels the call. A resumed run has none, and so makes the call again.
+    Call {
+        #[serde(skip)]
+        reply: Option<oneshot::Receiver<Fallible<Datum>>>,
+    },
+    Wait(Time),
+    List(Cursor<V>),
+    For(Loop<V>),
+    Fork(Vec<Branch<V>>),
+    Try(Trial<V>),
+}
+
+/// A place in a list of tasks.
+#[derive(Serialize, Deserialize)]
+pub struct Cursor<V = Datum> {
+    pub position: usize,
+    /// How many of the list's tasks have ended. It tells one visit to a task from the next.
+    pub turn: usize,
+    /// The input of the task at `position`.
+    pub data: V,
+    pub current: Option<Box<Frame<V>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Loop<V = Datum> {
+    pub items: V,
+    pub index: usize,
+    /// Whether `while` has let this item in.
+    pub admitted: bool,
+    pub cursor: Cursor<V>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Branch<V = Datum> {
+    Running(Option<Box<Frame<V>>>),
+    Done(V),
+    Failed(Box<WorkflowError>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Trial<V = Datum> {
+    pub retries: u32,
+    pub stage: Stage,
+    /// The last error that was caught.
+    pub error: V,
+    pub cursor: Cursor<V>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Stage {
+    Trying { deadline: Option<Time> },
+    Resting { until: Time },
+    Catching,
+}
+
+impl Cursor {
+    pub fn new(data: Datum) -> Cursor {
+        Cursor { position: 0, turn: 0, data, current: None }
+    }
+}
+
+/// What a run that cannot go on is waiting for.
+#[derive(Default)]
+pub struct Awaited {
+    /// The first wait or time-out to come.
+    pub earliest: Option<Time>,
+    /// The first time-out.
+    pub deadline: Option<Time>,
+    pub reply: bool,
+}
+
+impl Frame {
+    pub fn note_awaited(&self, awaited: &mut Awaited) {
+        let (mut wake, mut deadline) = (None, None);
+        match &self.progress {
+            Progress::Instant => {}
+            Progress::Call { .. } => awaited.reply = true,
+            Progress::Wait(until) | Progress::Try(Trial { stage: Stage::Resting { until }, .. }) => wake = Some(*until),
+            Progress::List(cursor) | Progress::For(Loop { cursor, .. }) | Progress::Try(Trial { cursor, .. }) => {
+                cursor.current.iter().for_each(|frame| frame.note_awaited(awaited));
+            }
+            Progress::Fork(branches) => {
+                for branch in branches {
+                    if let Branch::Running(Some(frame)) = branch {
+                        frame.note_awaited(awaited);
+                    }
+                }
+            }
+        }
+        if let Progress::Try(Trial { stage: Stage::Trying { deadline: of_attempt }, .. }) = self.progress {
+            deadline = of_attempt;
+        }
+        awaited.deadline = [awaited.deadline, self.deadline, deadline].into_iter().flatten().min();
+        awaited.earliest = [awaited.earliest, awaited.deadline, wake].into_iter().flatten().min();
+    }
+}
+
+impl<V> Frame<V> {
+    fn map<W>(&self, f: &mut impl FnMut(&V) -> W) -> Frame<W> {
+        let progress = match &self.progress {
+            Progress::Instant => Progress::Instant,
+            Progress::Call { .. } => Progress::Call { reply: None },
+            Progress::Wait(until) => Progress::Wait(*until),
+            Progress::List(cursor) => Progress::List(cursor.map(f)),
+            Progress::For(Loop { items, index, admitted, cursor }) => {
+                Progress::For(Loop { items: f(items), index: *index, admitted: *admitted, cursor: cursor.map(f) })
+            }
+            Progress::Fork(branches) => Progress::Fork(branches.iter().map(|branch| branch.map(f)).collect()),
+            Progress::Try(Trial { retries, stage, error, cursor }) => {
+                Progress::Try(Trial { retries: *retries, stage: *stage, error: f(error), cursor: cursor.map(f) })
+            }
+        };
+        let (raw_input, input) = (f(&self.raw_input), f(&self.input));
+        Frame { started_at: self.started_at, deadline: self.deadline, raw_input, input, progress }
+    }
+}
+
+impl<V> Cursor<V> {
+    fn map<W>(&self, f: &mut impl FnMut(&V) -> W) -> Cursor<W> {
+        let current = self.current.as_ref().map(|frame| frame.map(f).into());
+        Cursor { position: self.position, turn: self.turn, data: f(&self.data), current }
+    }
+}
+
+impl<V> Branch<V> {
+    fn map<W>(&self, f: &mut impl FnMut(&V) -> W) -> Branch<W> {
+        match self {
+            Branch::Running(frame) => Branch::Running(frame.as_ref().map(|frame| frame.map(f).into())),
+            Branch::Done(output) => Branch::Done(f(output)),
+            Branch::Failed(error) => Branch::Failed(error.clone()),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<'a> {
+    format: u32,
+    program: &'a str,
+    state: State<usize>,
+    /// Most frames hold the very value that their parent holds, so each is written once.
+    values: Vec<Box<RawValue>>,
+}
+
+fn address(value: &Datum) -> Option<usize> {
+    match value {
+        Datum::String(text) => Some(Arc::as_ptr(text).addr()),
+        Datum::Array(array) => Some(Arc::as_ptr(array).addr()),
+        Datum::Object(object) => Some(Arc::as_ptr(object).addr()),
+        _ => None,
+    }
+}
+
+pub fn save(ledger: &Ledger, context: &Datum, root: Option<&Frame>, program: &str) -> Fallible<String> {
+    let (mut values, mut places) = (Vec::new(), HashMap::new());
+    let mut place = |value: &Datum| {
+        let next = values.len();
+        let place = address(value).map_or(next, |address| *places.entry(address).or_insert(next));
+        values.extend((place == next).then(|| value.clone()));
+        place
+    };
+    let state = State { ledger: ledger.clone(), context: place(context), root: root.map(|root| root.map(&mut place)) };
+    if values.iter().map(Datum::size).sum::<usize>() > STATE_BYTES {
+        let limit = STATE_BYTES >> 20;
+        return Err(
+            Standard::Runtime.error(format_args!("the run's data went past the limit of {limit} MiB for a checkpoint"))
+        );
+    }
+    let values = values.iter().map(|value| RawValue::from_string(value.to_json())).collect::<Result<_, _>>();
+    let stored = values.and_then(|values| serde_json::to_string(&Stored { format: FORMAT, program, state, values }));
+    stored.map_err(|error| Standard::Runtime.error(error))
+}
+
+pub fn load(json: &str, program: &str) -> Fallible<State> {
+    let unreadable = || Standard::Runtime.error("the run's checkpoint cannot be read");
+    let stored =
+        serde_json::from_str::<Stored>(json).ok().filter(|stored| stored.format == FORMAT).ok_or_else(unreadable)?;
+    if stored.program != program {
+        return Err(Standard::Runtime.error("the workflow's tasks have changed since the run's checkpoint"));
+    }
+    let values: Vec<_> = stored.values.iter().map(|value| Datum::parse(value.get()).ok()).collect();
+    let mut whole = true;
+    let mut value = |place: &usize| {
+        let value = values.get(*place).cloned().flatten();
+        whole &= value.is_some();
+        value.unwrap_or_default()
+    };
+    let State { ledger, context, root } = stored.state;
+    let state = State { ledger, context: value(&context), root: root.map(|root| root.map(&mut value)) };
+    if whole { Ok(state) } else { Err(unreadable()) }
+}

@@ -1,0 +1,138 @@
+//! Sends records, and says for each whether every in-sync replica has it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use downbeat_core::Invalid;
+use parking_lot::RwLock;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext};
+use tokio::sync::oneshot;
+
+use super::context::Context;
+use super::settings::{KafkaSettings, check_topic, refusal};
+
+const PRODUCER: [(&str, &str); 7] = [
+    ("enable.idempotence", "true"),
+    ("acks", "all"),
+    // Under load a batch fills while the last is in flight, so a short wait costs no throughput.
+    ("linger.ms", "2"),
+    // The caller retries from the store. A record that lingered here as well would arrive twice.
+    ("message.timeout.ms", "10000"),
+    ("topic.metadata.propagation.max.ms", "3000"),
+    // Leaves the limit on a record's size to the broker.
+    ("message.max.bytes", "33554432"),
+    // Puts a key in the same partition as Java's producer does.
+    ("partitioner", "murmur2_random"),
+];
+/// Deliveries are handled as they come; this is only how long the thread outlives its producer.
+const POLL: Duration = Duration::from_secs(1);
+
+type Client = BaseProducer<Deliveries>;
+type Reply = oneshot::Sender<Result<(), SendError>>;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}")]
+pub struct SendError {
+    pub reason: String,
+    /// Whether the same record could succeed later. If so, this attempt may also have arrived.
+    pub retry: bool,
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Producer {
+    config: Arc<ClientConfig>,
+    client: Arc<RwLock<Arc<Client>>>,
+}
+
+impl Producer {
+    /// Refuses only bad settings: no broker need be up.
+    pub fn new(settings: &KafkaSettings) -> Result<Producer, Invalid> {
+        settings.emit_topic.as_deref().map_or(Ok(()), check_topic)?;
+        let config = settings.config(&PRODUCER)?;
+        Ok(Producer { client: Arc::new(RwLock::new(connect(&config)?)), config: Arc::new(config) })
+    }
+
+    /// Queues the record at once, so records keep the order of the calls. The future borrows nothing.
+    pub fn send<N: AsRef<str>, V: AsRef<[u8]>>(
+        &self,
+        topic: &str,
+        key: Option<&[u8]>,
+        headers: &[(N, V)],
+        payload: &[u8],
+        timeout: Duration,
+    ) -> impl Future<Output = Result<(), SendError>> + Send + use<N, V> {
+        let headers = headers.iter().fold(OwnedHeaders::new_with_capacity(headers.len()), |all, (name, value)| {
+            all.insert(Header { key: name.as_ref(), value: Some(value.as_ref()) })
+        });
+        let (reply, delivered) = oneshot::channel();
+        let record = BaseRecord::with_opaque_to(topic, Box::new(reply)).payload(payload).headers(headers);
+        let queued = self.queue(BaseRecord { key, ..record });
+        async move {
+            queued?;
+            let unanswered = || SendError { reason: format!("Kafka did not answer within {timeout:?}"), retry: true };
+            tokio::time::timeout(timeout, delivered).await.ok().and_then(Result::ok).unwrap_or_else(|| Err(unanswered()))
+        }
+    }
+
+    fn queue(&self, record: BaseRecord<[u8], [u8], Box<Reply>>) -> Result<(), SendError> {
+        check_topic(record.topic).map_err(|invalid| SendError { reason: invalid.to_string(), retry: false })?;
+        let Err((error, record)) = self.client.read().send(record) else { return Ok(()) };
+        let mut client = self.client.write();
+        let failure = client.context().failure(record.topic, &error);
+        // An idempotent producer that has lost track of its sequence refuses everything from then on.
+        if client.client().fatal_error().is_some() {
+            *client = connect(&self.config).map_err(|invalid| SendError { reason: invalid.to_string(), retry: true })?;
+        }
+        Err(failure)
+    }
+}
+
+fn connect(config: &ClientConfig) -> Result<Arc<Client>, Invalid> {
+    let client: Arc<Client> = Arc::new(config.create_with_context(Deliveries::default()).map_err(refusal)?);
+    let polled = Arc::downgrade(&client);
+    let poll = move || {
+        while let Some(client) = polled.upgrade() {
+            client.poll(POLL);
+        }
+    };
+    let thread = std::thread::Builder::new().name("kafka-producer".into()).spawn(poll);
+    thread.map(|_| client).map_err(|error| Invalid::new(format!("cannot start the Kafka producer: {error}")))
+}
+
+#[derive(Default)]
+struct Deliveries(Context);
+
+impl Deliveries {
+    fn failure(&self, topic: &str, error: &KafkaError) -> SendError {
+        use RDKafkaErrorCode::{InvalidRecord, InvalidTopic, MessageBatchTooLarge, MessageSizeTooLarge, MessageTimedOut};
+        let code = error.rdkafka_error_code();
+        let cause = if code == Some(MessageTimedOut) { self.0.explain(error) } else { error.to_string() };
+        let is_final = matches!(code, Some(InvalidRecord | InvalidTopic | MessageBatchTooLarge | MessageSizeTooLarge));
+        SendError { reason: format!("Kafka topic {topic:?}: {cause}"), retry: !is_final }
+    }
+}
+
+impl ClientContext for Deliveries {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.0.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.0.error(error, reason);
+    }
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = Box<Reply>;
+
+    fn delivery(&self, result: &DeliveryResult, reply: Box<Reply>) {
+        let result = result.as_ref().map(|_| ());
+        // The sender may have stopped waiting.
+        let _ = reply.send(result.map_err(|(error, record)| self.failure(rdkafka::Message::topic(record), error)));
+    }
+}

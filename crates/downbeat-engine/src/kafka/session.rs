@@ -1,0 +1,274 @@
+//! One consumer's time in the group. The group only shares out partitions: the store says where each resumes.
+//!
+//! Any failure ends the session, and the next starts again from the store.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use downbeat_core::event::Event;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::context::{Change, Context};
+use super::pipeline::{Flight, Item, Load};
+use super::status::PartitionStatus;
+use super::survey::Offsets;
+use super::{Failure, Partition, Shared, record};
+
+const IDLE_POLL: Duration = Duration::from_millis(100);
+/// While records wait for the batch before them.
+const BUSY_POLL: Duration = Duration::from_millis(1);
+const CHORES_EVERY: Duration = Duration::from_millis(250);
+const SEEK_TIMEOUT: Duration = Duration::from_secs(5);
+
+struct Cursor {
+    is_plain: bool,
+    /// The next offset to read; to send to the store; to have stored; and to have told the group about.
+    read: i64,
+    sent: i64,
+    stored: i64,
+    committed: Option<i64>,
+    /// The event that paused the partition, and its offset.
+    blocked: Option<(Event, i64)>,
+}
+
+pub(super) struct Session<'a> {
+    shared: &'a Shared,
+    number: usize,
+    consumer: &'a BaseConsumer<Context>,
+    cursors: BTreeMap<String, BTreeMap<i32, Cursor>>,
+    load: Load,
+    flight: Option<Flight>,
+    has_problem: bool,
+}
+
+impl<'a> Session<'a> {
+    /// Consumes until told to stop.
+    pub fn run(shared: &Shared, number: usize) -> Result<(), Failure> {
+        let consumer: BaseConsumer<Context> = shared.consumer_config.create_with_context(Context::default())?;
+        let (cursors, load) = Default::default();
+        let mut session = Session { shared, number, consumer: &consumer, cursors, load, flight: None, has_problem: true };
+        consumer.subscribe(&shared.subscriptions.iter().map(|entry| entry.text.as_str()).collect::<Vec<_>>())?;
+        let result = session.consume();
+        session.flush();
+        result
+    }
+
+    fn consume(&mut self) -> Result<(), Failure> {
+        let mut chores_done = Instant::now();
+        while !self.shared.is_stopping() {
+            let patience = match (self.load.is_empty(), &self.flight) {
+                (true, _) => IDLE_POLL,
+                (false, Some(_)) => BUSY_POLL,
+                (false, None) => Duration::ZERO,
+            };
+            let is_quiet = self.gather(patience)?;
+            self.follow_group()?;
+            self.land(self.load.is_full());
+            if self.flight.is_none() && (is_quiet || self.load.is_full() || self.load.is_stale()) {
+                self.send();
+            }
+            if chores_done.elapsed() >= CHORES_EVERY {
+                self.unblock()?;
+                self.publish();
+                chores_done = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads a few records. Returns whether there were no more.
+    fn gather(&mut self, mut patience: Duration) -> Result<bool, Failure> {
+        for _ in 0..32 {
+            if self.load.is_full() {
+                break;
+            }
+            match self.consumer.poll(take(&mut patience)) {
+                None => return Ok(true),
+                Some(Ok(message)) => self.accept(&message)?,
+                Some(Err(error)) => self.handle(error)?,
+            }
+        }
+        Ok(false)
+    }
+
+    fn accept(&mut self, message: &BorrowedMessage) -> KafkaResult<()> {
+        self.recover();
+        let (topic, number, offset) = (message.topic(), message.partition(), message.offset());
+        let cursor = self.cursors.get_mut(topic).and_then(|cursors| cursors.get_mut(&number));
+        let Some(cursor) = cursor.filter(|cursor| cursor.blocked.is_none()) else { return Ok(()) };
+        match record::read(message, topic, cursor.is_plain, self.shared) {
+            Item::Event(event, prepared) if self.shared.intake.is_blocked(&prepared) => {
+                tracing::warn!("Kafka, {topic}/{number}: paused at offset {offset} until a schedule's backlog has room");
+                cursor.blocked = Some((event, offset));
+                self.consumer.pause(&list([((topic.to_owned(), number), offset)])?)?;
+            }
+            item => {
+                cursor.read = offset + 1;
+                self.load.push(item);
+            }
+        }
+        Ok(())
+    }
+
+    fn handle(&mut self, error: KafkaError) -> Result<(), Failure> {
+        use RDKafkaErrorCode::{AllBrokersDown, AutoOffsetReset, BrokerTransportFailure, Resolve, UnknownTopicOrPartition};
+        let explained = self.consumer.context().explain(&error);
+        match error {
+            KafkaError::MessageConsumption(AutoOffsetReset) => {
+                // The error does not name the partition, and librdkafka has stopped fetching it for good.
+                self.flush();
+                self.shared.mend(self.offsets(|cursor| Some(cursor.read)))?;
+                return Err("an offset was out of range".into());
+            }
+            // The survey reports these, and also sees when they are over.
+            KafkaError::MessageConsumption(AllBrokersDown | BrokerTransportFailure | Resolve | UnknownTopicOrPartition) => {}
+            KafkaError::MessageConsumption(_) => {
+                self.has_problem = true;
+                self.shared.report_consumer(self.number, Some(explained));
+            }
+            _ => return Err(explained.into()),
+        }
+        Ok(())
+    }
+
+    fn recover(&mut self) {
+        if take(&mut self.has_problem) {
+            self.shared.report_consumer(self.number, None);
+        }
+    }
+
+    fn follow_group(&mut self) -> Result<(), Failure> {
+        let Some(mut change) = self.consumer.context().change.lock().clone() else { return Ok(()) };
+        let elements = change.partitions.elements();
+        let partitions: Vec<Partition> = elements.iter().map(|found| (found.topic().to_owned(), found.partition())).collect();
+        // So that whoever reads these partitions next finds their positions current.
+        self.flush();
+        if change.gained {
+            change = Change { gained: true, partitions: list(self.gain(partitions)?)? };
+        } else {
+            // A pause would outlast the assignment.
+            self.consumer.resume(&change.partitions)?;
+            for (topic, number) in partitions {
+                self.cursors.get_mut(&topic).and_then(|cursors| cursors.remove(&number));
+            }
+            self.cursors.retain(|_, cursors| !cursors.is_empty());
+        }
+        change.answer(self.consumer)?;
+        *self.consumer.context().change.lock() = None;
+        self.recover();
+        self.publish();
+        Ok(())
+    }
+
+    fn gain(&mut self, partitions: Vec<Partition>) -> Result<Offsets, Failure> {
+        let offsets = self.shared.resume_at(partitions)?;
+        for ((topic, number), &next) in &offsets {
+            let is_plain = self.shared.subscriptions.iter().any(|entry| entry.is_plain && entry.covers(topic));
+            let cursor = Cursor { is_plain, read: next, sent: next, stored: next, committed: None, blocked: None };
+            self.cursors.entry(topic.clone()).or_default().insert(*number, cursor);
+        }
+        Ok(offsets)
+    }
+
+    fn unblock(&mut self) -> KafkaResult<()> {
+        for (topic, cursors) in &mut self.cursors {
+            for (&number, cursor) in cursors {
+                let Some((event, offset)) = cursor.blocked.clone() else { continue };
+                let prepared = self.shared.intake.prepare(event.clone());
+                if !self.shared.intake.is_blocked(&prepared) {
+                    self.load.push(Item::Event(event, prepared));
+                    (cursor.read, cursor.blocked) = (offset + 1, None);
+                    self.consumer.seek(topic, number, Offset::Offset(cursor.read), SEEK_TIMEOUT)?;
+                    self.consumer.resume(&list([((topic.clone(), number), cursor.read)])?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&mut self) {
+        if !self.load.is_empty() {
+            let positions = self.offsets(|cursor| (std::mem::replace(&mut cursor.sent, cursor.read) != cursor.read).then_some(cursor.read));
+            self.flight = Some(Flight::start(take(&mut self.load), positions, self.shared));
+        }
+    }
+
+    fn land(&mut self, wait: bool) {
+        let Some(flight) = self.flight.take_if(|flight| flight.has_landed(wait, self.shared)) else { return };
+        for ((topic, number), next) in flight.positions {
+            if let Some(cursor) = self.cursors.get_mut(&topic).and_then(|cursors| cursors.get_mut(&number)) {
+                cursor.stored = next;
+            }
+        }
+    }
+
+    /// Stores all that was read. It gives up only at shutdown, which leaves the rest to be read again.
+    fn flush(&mut self) {
+        while self.flight.is_some() || !self.load.is_empty() {
+            if self.flight.is_none() {
+                self.send();
+            }
+            self.land(true);
+            if self.flight.is_some() && self.shared.is_stopping() {
+                break;
+            }
+        }
+        self.publish();
+    }
+
+    /// Shows the stored positions in the status, and to lag tools through the group.
+    fn publish(&mut self) {
+        let moved = self.offsets(|cursor| (cursor.committed.replace(cursor.stored) != Some(cursor.stored)).then_some(cursor.stored));
+        if !moved.is_empty()
+            && let Err(error) = list(moved).and_then(|moved| self.consumer.commit(&moved, CommitMode::Async))
+        {
+            tracing::debug!(%error, "could not commit offsets to the Kafka group");
+        }
+        // librdkafka's own position also passes transaction markers, which would otherwise show as lag for ever.
+        let passed = self.consumer.position().map(|list| list.to_topic_map()).unwrap_or_default();
+        let status = |topic: &String, partition: i32, cursor: &Cursor| {
+            let paused = cursor.blocked.is_some();
+            let position = match passed.get(&(topic.clone(), partition)) {
+                Some(&Offset::Offset(passed)) if !paused && cursor.stored == cursor.read => passed.max(cursor.stored),
+                _ => cursor.stored,
+            };
+            PartitionStatus { topic: topic.clone(), partition, position, lag: None, paused }
+        };
+        let all = self.cursors.iter().flat_map(|(topic, cursors)| cursors.iter().map(|(number, cursor)| status(topic, *number, cursor)));
+        self.shared.board.set_partitions(self.number, all.collect());
+    }
+
+    fn offsets(&mut self, mut pick: impl FnMut(&mut Cursor) -> Option<i64>) -> Offsets {
+        let mut offsets = Offsets::new();
+        for (topic, cursors) in &mut self.cursors {
+            offsets.extend(cursors.iter_mut().filter_map(|(number, cursor)| pick(cursor).map(|next| ((topic.clone(), *number), next))));
+        }
+        offsets
+    }
+}
+
+impl Drop for Session<'_> {
+    /// The consumer closes next, and would wait for ever on a change that nobody answers.
+    fn drop(&mut self) {
+        let context = self.consumer.context();
+        context.closing.store(true, Ordering::Relaxed);
+        let unanswered = context.change.lock().take();
+        if let Some(Err(error)) = unanswered.map(|change| change.answer(self.consumer)) {
+            tracing::debug!(%error, "could not answer the Kafka group while closing");
+        }
+        self.shared.board.set_partitions(self.number, Vec::new());
+    }
+}
+
+fn list(offsets: impl IntoIterator<Item = (Partition, i64)>) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for ((topic, number), offset) in offsets {
+        list.add_partition_offset(&topic, number, Offset::Offset(offset))?;
+    }
+    Ok(list)
+}

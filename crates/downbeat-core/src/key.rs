@@ -49,3 +49,11 @@ impl ScheduleKey {
 /// One saved definition of a schedule. What it names never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RevisionId(pub i64);
+
+/// How many shards `node` should hold, given how many each live node holds now. Those that hold the most keep the
+/// remainder, so as few as possible move.
+pub fn fair_share(node: i64, holdings: &[(i64, usize)]) -> usize {
+    let Some(&(_, held)) = holdings.iter().find(|(id, _)| *id == node) else { return 0 };
+    let ahead = holdings.iter().filter(|&&(id, count)| count > held || (count == held && id < node)).count();
+    Shard::COUNT / holdings.len() + usize::from(ahead < Shard::COUNT % holdings.len())
+}

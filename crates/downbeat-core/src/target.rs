@@ -6,7 +6,10 @@ use crate::expr::Expr;
 pub enum Target {
     Http(HttpTarget),
     Kafka(Box<KafkaTarget>),
-    Conductor { name: Box<str>, version: Option<i32> },
+    Conductor {
+        name: Box<str>,
+        version: Option<i32>,
+    },
     /// The built-in runner, on the registered document of that name, or on the schedule's own `do`.
     Workflow(Option<Box<str>>),
     /// The workflow that the start request names: on Conductor if there is one, otherwise in the built-in runner.
@@ -28,7 +31,10 @@ pub struct HttpTarget {
 pub enum HeaderValue {
     Text(String),
     /// Written `{ secret: name, prefix: "Bearer " }`.
-    Secret { name: String, prefix: String },
+    Secret {
+        name: String,
+        prefix: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +51,15 @@ impl Target {
         match self {
             Target::Http(http) => http.callback,
             Target::Kafka(kafka) => kafka.callback,
+            _ => false,
+        }
+    }
+
+    /// Whether it is sent the triggering event itself.
+    pub fn forwards(&self) -> bool {
+        match self {
+            Target::Http(http) => http.forward,
+            Target::Kafka(kafka) => kafka.forward,
             _ => false,
         }
     }

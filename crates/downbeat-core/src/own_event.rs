@@ -1,0 +1,89 @@
+//! The events that Downbeat raises about its own runs, and the guard that keeps them from going round in a loop.
+//!
+//! Each event that a run causes lists the schedules behind it, and starts none of those again.
+
+use serde_json::{Map, Value, json};
+
+use crate::Time;
+use crate::event::Event;
+use crate::key::ScheduleKey;
+use crate::run::Run;
+use crate::run_id::RunId;
+
+pub const SOURCE: &str = "/downbeat";
+const CHAIN: &str = "downbeatchain";
+/// A run that gathers many events remembers no more schedules than this.
+const LONGEST_CHAIN: usize = 64;
+
+/// `downbeat.run.<state>`, for a run that has ended.
+pub fn run_ended(run: &Run, schedule: &str) -> String {
+    let detail = run.detail();
+    let data = json!({
+        "schedule": schedule, "runId": run.id, "state": run.state, "cause": run.cause, "reason": run.reason,
+        "scheduledAt": run.scheduled_at, "missed": detail.and_then(|detail| detail.missed),
+        "output": detail.and_then(|detail| detail.output.as_deref()),
+    });
+    let kind = format!("downbeat.run.{}", run.state.name());
+    caused_by(run, envelope(run.id, &kind, schedule, run.ended_at.unwrap_or(run.scheduled_at), data))
+}
+
+/// `downbeat.schedule.paused`, for a schedule that paused itself.
+pub fn paused(id: RunId, key: ScheduleKey, schedule: &str, reason: Option<&str>) -> String {
+    let data = json!({ "schedule": schedule, "reason": reason });
+    let mut event = envelope(id, "downbeat.schedule.paused", schedule, id.created_at(), data);
+    event.insert(CHAIN.into(), key.0.to_string().into());
+    Value::Object(event).to_string()
+}
+
+/// Marks an event that `run` emitted.
+pub fn emitted_by(run: &Run, event: &str) -> String {
+    serde_json::from_str(event).map_or_else(|_| event.to_owned(), |event| caused_by(run, event))
+}
+
+/// The schedules whose runs led to an event.
+pub fn chain(event: &Event) -> Vec<ScheduleKey> {
+    let keys = event.attribute(CHAIN).unwrap_or_default();
+    keys.split(' ').filter_map(|key| key.parse().ok()).map(ScheduleKey).take(LONGEST_CHAIN).collect()
+}
+
+/// Passes an event's chain and trace on to the run that it starts.
+pub fn inherit(run: &mut Run, event: &Event) {
+    for key in chain(event) {
+        let chain = &mut run.detail_mut().chain;
+        if !chain.contains(&key) && chain.len() < LONGEST_CHAIN {
+            chain.push(key);
+        }
+    }
+    let fits_a_header =
+        |text: &str| text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    if let Some(traceparent) = event.attribute("traceparent").filter(|text| fits_a_header(text)) {
+        run.detail_mut().traceparent.get_or_insert_with(|| traceparent.into_owned());
+    }
+}
+
+fn envelope(id: RunId, kind: &str, subject: &str, time: Time, data: Value) -> Map<String, Value> {
+    let (id, time) = (id.to_string(), time.to_string());
+    let attributes = [
+        ("specversion", "1.0"),
+        ("id", &id),
+        ("source", SOURCE),
+        ("type", kind),
+        ("subject", subject),
+        ("time", &time),
+    ];
+    attributes
+        .into_iter()
+        .map(|(name, text)| (name.to_owned(), text.into()))
+        .chain([("data".to_owned(), data)])
+        .collect()
+}
+
+fn caused_by(run: &Run, mut event: Map<String, Value>) -> String {
+    let earlier = run.detail().into_iter().flat_map(|detail| &detail.chain);
+    let keys: Vec<String> = [&run.schedule].into_iter().chain(earlier).map(|key| key.0.to_string()).collect();
+    event.insert(CHAIN.into(), keys.join(" ").into());
+    if let Some(traceparent) = run.detail().and_then(|detail| detail.traceparent.as_deref()) {
+        event.entry("traceparent").or_insert(traceparent.into());
+    }
+    Value::Object(event).to_string()
+}

@@ -1,0 +1,132 @@
+//! A whole store, copied as of one moment: to a backup file, or from SQLite to PostgreSQL.
+
+use std::path::Path;
+use std::time::Duration;
+
+use crate::error::{Result, StoreError};
+use crate::migrations;
+use crate::sql::{Cell, Dialect, Param, Purpose, Sql, params};
+use crate::store::{Location, WallClock};
+
+const ROWS_PER_PAGE: usize = 2000;
+const CACHE_MEGABYTES: u32 = 64;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Each table that outlives its nodes, and how many of its first columns make its primary key.
+const TABLES: [(&str, usize); 15] = [
+    ("settings", 1),
+    ("serials", 1),
+    ("tallies", 1),
+    ("inbox", 1),
+    ("names", 1),
+    ("schedules", 1),
+    ("revisions", 1),
+    ("calendars", 1),
+    ("runs", 1),
+    ("steps", 2),
+    ("waiting", 1),
+    ("journal", 1),
+    ("set_aside", 1),
+    ("positions", 2),
+    ("audit", 1),
+];
+
+/// Writes either kind of store, in use or not, to a new SQLite file. The file appears only once it is whole.
+pub fn backup(from: &str, to: &Path, clock: WallClock) -> Result<u64> {
+    let unusable = |cause: String| StoreError::Unusable(format!("the backup {} {cause}", to.display()));
+    if to.exists() {
+        return Err(unusable("already exists; choose a new name".into()));
+    }
+    let folder = tempfile::tempdir_in(to.parent().unwrap_or(Path::new(".")))
+        .map_err(|error| unusable(format!("cannot be written: {error}")))?;
+    let partial = folder.path().join("partial.db");
+    let rows = copy_between(&Location::parse(from, clock.clone())?, &Location::File(partial.clone(), clock))?;
+    std::fs::rename(partial, to).map_err(|error| unusable(format!("cannot be written: {error}")))?;
+    Ok(rows)
+}
+
+/// Moves a store into an empty one, and returns the number of rows. Neither may have a node running on it.
+pub fn copy(from: &str, to: &str, clock: WallClock) -> Result<u64> {
+    let (source, target) = (Location::parse(from, clock.clone())?, Location::parse(to, clock)?);
+    let _exclusive = (source.lock()?, target.lock()?);
+    refuse_live_nodes(&source, "source")?;
+    copy_between(&source, &target)
+}
+
+fn refuse_live_nodes(location: &Location, role: &str) -> Result<()> {
+    let Location::Server(_) = location else { return Ok(()) };
+    let mut sql = location.connect(CACHE_MEGABYTES, PATIENCE)?;
+    let now = sql.0.now()?;
+    match sql.value::<String>("SELECT name FROM nodes WHERE expires_at > $1", &params![now])? {
+        Some(node) => {
+            Err(StoreError::Unusable(format!("the node {node:?} is running on the {role}; stop every node first")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn copy_between(from: &Location, to: &Location) -> Result<u64> {
+    if let Location::File(path, _) = from
+        && !path.is_file()
+    {
+        return Err(StoreError::Unusable(format!("there is no store at {}", path.display())));
+    }
+    let (mut source, mut target) = (from.connect(CACHE_MEGABYTES, PATIENCE)?, to.connect(CACHE_MEGABYTES, PATIENCE)?);
+    migrations::migrate(&mut target)?;
+    refuse_live_nodes(to, "destination")?;
+    source.transaction(Purpose::Snapshot, |source, _| {
+        if migrations::version(source)? != migrations::version(&mut target)? {
+            return Err(StoreError::Unusable(
+                "the source is from an older release; serve it once with this one first".into(),
+            ));
+        }
+        target.transaction(Purpose::Maintenance, |target, _| {
+            if target.value::<i64>("SELECT last FROM serials", &[])? != Some(0) {
+                return Err(StoreError::Unusable(
+                    "the destination is not empty; give an empty database or a new file".into(),
+                ));
+            }
+            TABLES.iter().map(|&(table, key_width)| copy_table(source, target, table, key_width)).sum()
+        })
+    })
+}
+
+fn copy_table(source: &mut Sql, target: &mut Sql, table: &str, key_width: usize) -> Result<u64> {
+    let describe = match target.dialect() {
+        Dialect::Sqlite => "SELECT name, lower(type) FROM pragma_table_info($1) ORDER BY cid",
+        Dialect::Postgres => {
+            "SELECT attname::text, atttypid::regtype::text FROM pg_attribute \
+             WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+        }
+    };
+    let columns = target.query(describe, &params![table], |row| Ok((row.get::<String>()?, row.get::<String>()?)))?;
+    let names = |count: usize| columns[..count].iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", ");
+    let placeholders = |count: usize| (1..=count).map(|n| format!("${n}")).collect::<Vec<_>>().join(", ");
+    let (width, all, key) = (columns.len(), names(columns.len()), names(key_width));
+    target.execute(&format!("DELETE FROM {table}"), &[])?;
+    let (mut last_key, mut copied) = (Vec::new(), 0);
+    loop {
+        let after =
+            if last_key.is_empty() { String::new() } else { format!("WHERE ({key}) > ({})", placeholders(key_width)) };
+        let select = format!("SELECT {all} FROM {table} {after} ORDER BY {key} LIMIT {ROWS_PER_PAGE}");
+        let page = source.query(&select, &last_key, |row| {
+            columns.iter().map(|(_, kind)| Ok(owned(row.cell()?, kind))).collect::<Result<Vec<_>>>()
+        })?;
+        let Some(last) = page.last() else { return Ok(copied) };
+        last_key = last[..key_width].to_vec();
+        copied += page.len() as u64;
+        let insert = format!("INSERT INTO {table} ({all}) SELECT {} {{from rows}}", placeholders(width));
+        target.0.run_bulk(&insert, width, &page.concat(), &mut |_| Ok(()))?;
+    }
+}
+
+fn owned(cell: Cell, column_type: &str) -> Param<'static> {
+    match (cell, column_type) {
+        (Cell::Int(number), _) => number.into(),
+        (Cell::Text(text), _) => text.to_owned().into(),
+        (Cell::Bytes(bytes), _) => bytes.to_vec().into(),
+        (Cell::Null, "text") => Param::Text(None),
+        (Cell::Null, "blob" | "bytea") => Param::Bytes(None),
+        (Cell::Null, _) => Param::Int(None),
+    }
+}

@@ -1,0 +1,158 @@
+//! Events. Intake only matches; each match belongs to a shard, whose holder deduplicates and joins it in memory and
+//! stores the result, the duplicate key and the Kafka offset in one transaction.
+
+mod filters;
+mod joins;
+mod round;
+mod seen;
+
+use std::time::Duration;
+
+use downbeat_core::Time;
+use downbeat_core::event::Event;
+use serde_json::value::RawValue;
+
+pub use self::filters::{Filters, Prepared};
+pub use self::joins::Joins;
+use self::round::Round;
+pub use self::round::stored_event;
+use super::mail::MailedMatch;
+use super::work::Work;
+use super::{Ledger, Mode};
+use crate::error::{Refusal, Result};
+use crate::sql::params;
+use crate::tables::set_aside::{self, AsideKind, SetAside};
+
+/// What one request or one poll of Kafka brought.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub events: Vec<Prepared>,
+    pub unreadable: Vec<Unreadable>,
+    pub gaps: Vec<Gap>,
+    pub positions: Vec<Position>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    pub origin: String,
+    pub reason: String,
+    pub body: Vec<u8>,
+}
+
+/// Records that Kafka no longer had.
+#[derive(Clone, Debug)]
+pub struct Gap {
+    pub origin: String,
+    pub reason: String,
+}
+
+/// The offset to read next. It only moves forward, except in a batch with a gap.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub topic: String,
+    pub partition: i32,
+    pub next: i64,
+}
+
+impl Ledger {
+    /// Takes events in. Once this returns, none of them can be lost.
+    pub fn intake(&mut self, batches: &[Batch]) -> Result<()> {
+        self.fire(|work, joins| {
+            let mut round = Round::new(work, joins);
+            for batch in batches {
+                batch.events.iter().for_each(|prepared| round.take(prepared));
+                for Unreadable { origin, reason, body } in &batch.unreadable {
+                    round.set_aside(SetAside::record(AsideKind::Unreadable, Some(origin), reason, body.clone()));
+                }
+                for Gap { origin, reason } in &batch.gaps {
+                    round.set_aside(SetAside::record(AsideKind::Gap, Some(origin), reason, Vec::new()));
+                }
+            }
+            round.finish()?;
+            batches.iter().try_for_each(|batch| work.store_positions(batch))
+        })
+    }
+
+    /// Expires waiting events, and ends debounces and batches whose time has come. Returns whether more are due.
+    pub fn advance_joins(&mut self) -> Result<bool> {
+        let is_due = |joins: &Joins, now: Time| joins.next_deadline().is_some_and(|deadline| deadline <= now);
+        if !is_due(&self.joins, (self.books.settings.node_clock)()) {
+            return Ok(false);
+        }
+        self.fire(|work, joins| {
+            let now = work.now;
+            let mut round = Round::new(work, joins);
+            round.advance()?;
+            round.finish()?;
+            Ok(is_due(joins, now))
+        })
+    }
+
+    /// Takes a set-aside event in again, once: as it was, or as `corrected`.
+    pub fn replay_event(&mut self, actor: &str, id: i64, corrected: Option<&Event>) -> Result<(), Refusal> {
+        self.write(Mode::Changing, |work, joins| {
+            let found = set_aside::select(work.sql, "WHERE id = $1 {lock UPDATE}", &params![id])?.pop();
+            let record = found.ok_or_else(|| Refusal::NotFound(format!("there is no set-aside event {id}")))?;
+            if let Some(at) = record.replayed_at {
+                return Err(Refusal::Conflict(format!("the event was already replayed at {at}")));
+            }
+            if record.kind == AsideKind::Noted {
+                return Err(Refusal::Conflict("the event matched, so replaying it would double it".into()));
+            }
+            let event = corrected.cloned().map_or_else(|| Event::from_json(&record.body), Ok).map_err(|invalid| {
+                Refusal::Conflict(format!(
+                    "it is still unreadable ({invalid}); send a corrected event with the request"
+                ))
+            })?;
+            work.sql.execute("UPDATE set_aside SET replayed_at = $2 WHERE id = $1", &params![id, work.now])?;
+            work.audit(
+                actor,
+                "replay event",
+                record.schedule_name.as_deref().unwrap_or_default(),
+                Some(event.id().to_owned()),
+            );
+            let (filters, now) = (work.books.filters.clone(), work.now);
+            let mut round = Round::new(work, joins);
+            match record.schedule {
+                // Other schedules had the event the first time, and this one's duplicate key must not stop it now.
+                Some(key) if filters.listener(key).is_some() => round.take_for(key, event, Some(now)),
+                Some(_) => return Err(Refusal::Conflict("its schedule is gone, or no longer starts on events".into())),
+                None => round.take(&filters.prepare(event)),
+            }
+            Ok(round.finish()?)
+        })
+    }
+
+    /// On this node.
+    pub fn waiting_events(&self) -> usize {
+        self.joins.waiting()
+    }
+
+    /// How far back duplicates are recognised, which is less than the setting once there are too many keys.
+    pub fn duplicate_window(&self) -> Duration {
+        self.joins.seen.window().unwrap_or(self.books.settings.duplicate_window)
+    }
+}
+
+impl Work<'_> {
+    fn store_positions(&mut self, batch: &Batch) -> Result<()> {
+        let upsert = format!(
+            "INSERT INTO positions SELECT $1, $2, $3 {{from rows}} WHERE true \
+             ON CONFLICT (topic, part) DO UPDATE SET next = excluded.next {}",
+            if batch.gaps.is_empty() { "WHERE positions.next < excluded.next" } else { "" }
+        );
+        let last_of_each: std::collections::BTreeMap<_, _> =
+            batch.positions.iter().map(|at| ((&*at.topic, at.partition), at.next)).collect();
+        self.sql.bulk(
+            &upsert,
+            last_of_each.into_iter().map(|((topic, partition), next)| params![topic, i64::from(partition), next]),
+        )
+    }
+}
+
+impl MailedMatch {
+    fn new(schedule: downbeat_core::key::ScheduleKey, event: &Event, accepted_at: Option<Time>) -> MailedMatch {
+        let event = RawValue::from_string(event.json().to_owned()).expect("an event's structured form is JSON");
+        MailedMatch { schedule, event, accepted_at }
+    }
+}

@@ -1,0 +1,88 @@
+//! The duplicate keys of a node's recent events. They live in memory, and the journal can give them all again.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use downbeat_core::Time;
+use rustc_hash::FxHashMap;
+
+use crate::tables::journal::DuplicateKey;
+
+/// The keys are split so that growing or sweeping one part never stalls the writer.
+const PARTS: usize = 256;
+
+type Second = u32;
+
+pub struct Seen {
+    parts: Vec<FxHashMap<DuplicateKey, Second>>,
+    /// How many of the keys that still count came in each second.
+    arrivals: BTreeMap<Second, usize>,
+    count: usize,
+    /// Keys from before this no longer count, whether or not they have been swept away.
+    horizon: Second,
+    /// The window, if the number of keys has made it shorter than it should be.
+    shortened: Option<Duration>,
+    next_to_sweep: usize,
+    /// How many parts may hold keys from before the horizon.
+    unswept: usize,
+}
+
+fn second(time: Time) -> Second {
+    (time.millis() / 1000).clamp(0, Second::MAX.into()) as Second
+}
+
+impl Default for Seen {
+    fn default() -> Seen {
+        let (arrivals, count, horizon, shortened, next_to_sweep, unswept) = Default::default();
+        Seen { parts: vec![FxHashMap::default(); PARTS], arrivals, count, horizon, shortened, next_to_sweep, unswept }
+    }
+}
+
+impl Seen {
+    /// Returns false if the key was there already.
+    pub fn insert(&mut self, key: DuplicateKey, at: Time) -> bool {
+        let (at, mut is_new) = (second(at).max(self.horizon), false);
+        let known = self.parts[usize::from(key[0])].entry(key).or_insert_with(|| {
+            is_new = true;
+            at
+        });
+        if is_new || *known < self.horizon {
+            *known = at;
+            *self.arrivals.entry(at).or_default() += 1;
+            self.count += 1;
+            return true;
+        }
+        false
+    }
+
+    /// Takes back a key whose transaction did not commit.
+    pub fn remove(&mut self, key: &DuplicateKey) {
+        if let Some(count) = self.parts[usize::from(key[0])].remove(key).and_then(|at| self.arrivals.get_mut(&at)) {
+            *count -= 1;
+            self.count -= 1;
+        }
+    }
+
+    /// Lets go of the oldest keys, and returns the time before which none counts.
+    pub fn age(&mut self, now: Time, window: Duration, most: usize) -> Time {
+        let by_age = second(now - window);
+        while let Some(oldest) =
+            self.arrivals.first_entry().filter(|oldest| *oldest.key() < by_age || self.count > most)
+        {
+            self.horizon = oldest.key() + 1;
+            self.count -= oldest.remove();
+            self.unswept = PARTS;
+        }
+        let horizon = Time::from_millis(i64::from(self.horizon.max(by_age)) * 1000);
+        self.shortened = (self.horizon > by_age).then(|| now.since(horizon));
+        if self.unswept > 0 {
+            self.parts[self.next_to_sweep].retain(|_, at| *at >= self.horizon);
+            (self.next_to_sweep, self.unswept) = ((self.next_to_sweep + 1) % PARTS, self.unswept - 1);
+        }
+        horizon
+    }
+
+    pub fn window(&self) -> Option<Duration> {
+        self.shortened
+    }
+}

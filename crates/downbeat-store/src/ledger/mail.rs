@@ -1,0 +1,133 @@
+//! The inbox: how work reaches a shard's holder from any node, in the sender's own transaction.
+//!
+//! A holder deletes what it handles. It keeps no cursor, which would skip a row that committed late.
+
+use downbeat_core::Time;
+use downbeat_core::event::Event;
+use downbeat_core::key::{ScheduleKey, Shard};
+use serde::{Deserialize, Serialize};
+
+use super::holding::Loaded;
+use super::work::Work;
+use super::{Arm, Ledger, Origin};
+use crate::error::Result;
+use crate::sql::params;
+use crate::tables::schedules;
+
+const MOST_ROWS: usize = 2000;
+const MOST_WEIGHT: usize = 8000;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Mail {
+    /// Saved, paused, resumed or deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub schedules: Vec<ScheduleKey>,
+    /// New or changed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<i64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub matches: Vec<MailedMatch>,
+    /// Raised by Downbeat itself, and not yet matched.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<String>,
+}
+
+/// An event for one schedule. The holder matches it again, since the trigger may have changed on the way.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MailedMatch {
+    pub schedule: ScheduleKey,
+    pub event: Box<serde_json::value::RawValue>,
+    /// When it first arrived, if the schedule has already accepted it once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted_at: Option<Time>,
+}
+
+impl Mail {
+    fn weight(&self) -> usize {
+        self.schedules.len() + self.runs.len() + self.matches.len() + self.events.len()
+    }
+}
+
+impl Ledger {
+    /// Whether this node has written to its own inbox, so that it need not wait for the next poll.
+    pub fn has_own_mail(&self) -> bool {
+        self.books.has_own_mail
+    }
+
+    /// Notices what other nodes have changed, and handles a batch of mail. Returns whether more may be waiting.
+    pub fn poll(&mut self) -> Result<bool> {
+        self.books.refresh(&mut self.sql, &mut self.joins)?;
+        self.books.has_own_mail = false;
+        let select = "SELECT i.id, i.shard, i.weight FROM inbox i JOIN shards s ON s.shard = i.shard WHERE s.node = $1 ORDER BY i.id LIMIT $2";
+        let mut rows: Vec<(i64, Shard, usize)> =
+            self.sql
+                .query(select, &params![self.books.node, MOST_ROWS], |row| Ok((row.get()?, row.get()?, row.get()?)))?;
+        let (found, mut weight) = (rows.len(), 0);
+        rows.retain(|&(_, shard, more)| {
+            let takes =
+                weight < MOST_WEIGHT && self.books.holding(shard).is_some_and(|holding| holding.loaded == Loaded::All);
+            weight += if takes { more } else { 0 };
+            takes
+        });
+        if rows.is_empty() {
+            return Ok(false);
+        }
+        self.fire(|work, joins| {
+            work.lock_shards(rows.iter().map(|&(_, shard, _)| shard))?;
+            let ours: Vec<_> =
+                rows.iter().filter(|&&(_, shard, _)| work.holds(shard)).map(|&(id, ..)| params![id]).collect();
+            let delete = "DELETE FROM inbox {using rows} WHERE id = $1 RETURNING id, shard, mail";
+            let mut taken: Vec<(i64, Shard, Option<Mail>)> =
+                work.sql.bulk_query(delete, ours, |row| Ok((row.get()?, row.get()?, row.json()?)))?;
+            taken.sort_unstable_by_key(|&(id, ..)| id);
+            let mut all = Mail::default();
+            for (_, shard, mail) in taken {
+                let mail = mail.unwrap_or_default();
+                work.changed_runs.extend(mail.runs.into_iter().map(|number| (shard, number, Origin::Announced)));
+                all.schedules.extend(mail.schedules);
+                all.matches.extend(mail.matches);
+                all.events.extend(mail.events);
+            }
+            work.rearm(all.schedules)?;
+            joins.take_mail(work, &all.matches, &all.events)
+        })?;
+        Ok(found == MOST_ROWS || weight >= MOST_WEIGHT)
+    }
+}
+
+impl Work<'_> {
+    fn rearm(&mut self, mut keys: Vec<ScheduleKey>) -> Result<()> {
+        keys.sort_unstable();
+        keys.dedup();
+        let mut found = schedules::by_key(self.sql, self.books.store.catalog(), &keys, "")?;
+        found.sort_unstable_by_key(|standing| standing.revision.key);
+        let arm = |key| {
+            found
+                .binary_search_by_key(&key, |standing| standing.revision.key)
+                .map_or(Arm::Remove(key), |at| Arm::of(&found[at]))
+        };
+        self.outcome.effects.arms.extend(keys.into_iter().map(arm));
+        Ok(())
+    }
+
+    /// Raises one of Downbeat's own events, if any schedule would hear it.
+    pub fn raise(&mut self, shard: Shard, event: impl FnOnce() -> String) {
+        if self.books.filters.hears_own_events() {
+            let event = event();
+            if Event::from_json(event.as_bytes()).is_ok_and(|event| self.books.filters.would_match(&event)) {
+                self.mail.entry(shard).or_default().events.push(event);
+            }
+        }
+    }
+
+    pub fn send_mail(&mut self) -> Result<()> {
+        let mail = std::mem::take(&mut self.mail);
+        self.outcome.mailed_itself = mail.keys().any(|&shard| self.books.holding(shard).is_some());
+        let rows = mail.iter().map(|(&shard, mail)| {
+            let json = serde_json::to_string(mail).expect("mail has only plain fields");
+            params![self.books.numbers.number(self.now), shard, mail.weight(), json]
+        });
+        self.sql.bulk("INSERT INTO inbox SELECT $1, $2, $3, $4 {from rows}", rows)
+    }
+}

@@ -1,0 +1,140 @@
+//! What an operator, or a target's callback, does to runs.
+
+use downbeat_core::run::{Cause, Run, RunState};
+use downbeat_core::run_id::RunId;
+use serde_json::value::RawValue;
+
+use super::work::Work;
+use super::{Ledger, Mode};
+use crate::error::{Refusal, Result};
+use crate::sql::params;
+use crate::tables::runs::{self, StoredRun};
+
+/// A target's word that a run has ended.
+#[derive(Clone, Debug)]
+pub struct Completion {
+    pub id: RunId,
+    pub succeeded: bool,
+    pub reason: Option<String>,
+    pub output: Option<Box<RawValue>>,
+}
+
+/// One result for each run asked about, unless the store failed.
+type Each<T> = Result<Vec<Result<T, Refusal>>, Refusal>;
+
+impl Ledger {
+    /// A callback may come before the start's own reply, and the first ending wins. Saying the same again is no error.
+    pub fn complete(&mut self, completions: &[Completion]) -> Each<StoredRun> {
+        self.write(Mode::Changing, |work, _| {
+            let mut locked = work.lock_runs(completions.iter().map(|completion| completion.id))?;
+            let (mut ended, now) = (Vec::new(), work.now);
+            let complete = |Completion { id, succeeded, reason, output }: &Completion| {
+                let stored = find(&mut locked, *id)?;
+                let (run, state) = (&mut stored.run, if *succeeded { RunState::Succeeded } else { RunState::Failed });
+                if !stored.revision.schedule.target.ends_by_callback() {
+                    return Err(Refusal::Conflict(format!("run {id} does not end by callback")));
+                }
+                if run.state.has_ended() {
+                    return if run.state == state { Ok(stored.clone()) } else { Err(already_ended(run)) };
+                }
+                if run.state == RunState::Pending {
+                    run.start(now);
+                }
+                if output.is_some() {
+                    run.detail_mut().output = output.clone();
+                }
+                run.end(state, reason.as_deref().or((!succeeded).then_some("the target reported a failure")), now);
+                ended.push(stored.clone());
+                Ok(stored.clone())
+            };
+            let results = completions.iter().map(complete).collect();
+            work.store_endings(&ended)?;
+            Ok(results)
+        })
+    }
+
+    /// A run that Conductor may have comes back unfinished, and ends once Conductor has terminated it.
+    pub fn cancel(&mut self, actor: &str, ids: &[RunId]) -> Each<StoredRun> {
+        self.write(Mode::Changing, |work, _| {
+            let mut locked = work.lock_runs(ids.iter().copied())?;
+            let asked = locked.iter().map(|stored| stored.run.clone()).filter(|run| ids.contains(&run.id)).collect();
+            let mut cancelled = work.cancel(asked, |_| format!("cancelled by {actor}"))?;
+            cancelled.sort_unstable_by_key(|stored| stored.run.id);
+            for StoredRun { run, revision } in &cancelled {
+                work.audit(actor, "cancel run", &revision.schedule.name, Some(run.id.to_string()));
+            }
+            let result = |&id: &RunId| {
+                find(&mut cancelled, id).cloned().or_else(|_| Err(already_ended(&find(&mut locked, id)?.run)))
+            };
+            Ok(ids.iter().map(result).collect())
+        })
+    }
+
+    /// Makes a new run of each, with the same slot and events, under its schedule's current definition.
+    /// A run is retried once, so that repeating the request doubles nothing.
+    pub fn retry(&mut self, actor: &str, ids: &[RunId]) -> Each<RunId> {
+        self.write(Mode::Changing, |work, _| {
+            let mut locked = work.lock_runs(ids.iter().copied())?;
+            work.open(locked.iter().map(|stored| stored.run.schedule))?;
+            let mut results = Vec::new();
+            for &id in ids {
+                match find(&mut locked, id).and_then(|stored| work.retry(actor, stored)) {
+                    Err(Refusal::Store(error)) => return Err(error.into()),
+                    result => results.push(result),
+                }
+            }
+            Ok(results)
+        })
+    }
+}
+
+impl Work<'_> {
+    /// Locks the schedules of tracked runs before the runs, in the order that every other transaction takes.
+    fn lock_runs(&mut self, ids: impl Iterator<Item = RunId>) -> Result<Vec<StoredRun>> {
+        let numbers: std::collections::BTreeSet<i64> = ids.map(|id| id.number).collect();
+        let tracked = "SELECT schedule FROM runs {and rows} WHERE id = $1 AND tracked = 1";
+        let schedules = self.sql.bulk_query(tracked, numbers.iter().map(|&number| params![number]), |row| row.get())?;
+        self.open(schedules)?;
+        let locked = runs::by_number(self.sql, numbers, runs::LOCK)?;
+        runs::with_revisions(self.sql, self.books.store.catalog(), locked)
+    }
+
+    fn retry(&mut self, actor: &str, StoredRun { run: old, revision }: &mut StoredRun) -> Result<RunId, Refusal> {
+        let (id, detail) = (old.id, old.detail().cloned().unwrap_or_default());
+        let obstacle = match (old.state, detail.retried_as, detail.missed) {
+            (RunState::Pending | RunState::Running, ..) => Some("it has not ended".to_owned()),
+            (RunState::Succeeded, ..) => Some("it succeeded; use run now, or a backfill with rerun".to_owned()),
+            (_, Some(retry), _) => Some(format!("it was already retried as run {retry}")),
+            (.., Some(missed)) if missed.count > 1 => {
+                Some(format!("it stands for many slots; backfill {} to {}", missed.from, missed.to))
+            }
+            _ if !self.accounts.contains_key(&old.schedule) => Some("its schedule was deleted".to_owned()),
+            _ => None,
+        };
+        if let Some(obstacle) = obstacle {
+            return Err(Refusal::Conflict(format!("run {id} cannot be retried: {obstacle}")));
+        }
+        let retry = self.start_by_hand(old.schedule, |decider| {
+            let mut run = decider.new_run(Cause::Retry, old.scheduled_at);
+            (run.previous_slot, run.events) = (old.previous_slot, old.events.clone());
+            let new = run.detail_mut();
+            (new.retry_of, new.timer, new.chain, new.traceparent) =
+                (Some(id), detail.timer, detail.chain, detail.traceparent);
+            run
+        })?;
+        old.detail_mut().retried_as = Some(retry);
+        self.sql.execute("UPDATE runs SET detail = $2 WHERE id = $1", &params![id.number, runs::detail(old)])?;
+        self.audit(actor, "retry run", &revision.schedule.name, Some(format!("{id} as {retry}")));
+        Ok(retry)
+    }
+}
+
+/// `sorted` is in order of id.
+fn find(sorted: &mut [StoredRun], id: RunId) -> Result<&mut StoredRun, Refusal> {
+    let index = sorted.binary_search_by_key(&id, |stored| stored.run.id).map_err(|_| Refusal::no_run(id))?;
+    Ok(&mut sorted[index])
+}
+
+fn already_ended(run: &Run) -> Refusal {
+    Refusal::Conflict(format!("run {} has already ended as {}", run.id, run.state.name()))
+}

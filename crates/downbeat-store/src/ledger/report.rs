@@ -1,0 +1,91 @@
+//! Stores what became of attempts: starts, failures, endings and the runner's checkpoints.
+
+use std::sync::Arc;
+
+use downbeat_core::key::Shard;
+use downbeat_core::own_event;
+use downbeat_core::run::Run;
+use downbeat_core::schedule::Revision;
+use rustc_hash::FxHashMap;
+
+use super::work::Work;
+use super::{Ledger, Origin};
+use crate::error::Result;
+use crate::sql::params;
+use crate::tables::runs;
+
+#[derive(Debug)]
+pub struct Report {
+    /// As it is to be stored, with the version that it was read at.
+    pub run: Run,
+    pub revision: Arc<Revision>,
+    /// A JSON array of the runner's steps since the last report.
+    pub steps: Option<String>,
+    /// Events that the runner emitted, in structured mode.
+    pub emits: Vec<String>,
+    /// The sender goes on with the run, so it needs no new ticket.
+    pub continuing: bool,
+}
+
+impl Report {
+    pub fn new(run: Run, revision: Arc<Revision>) -> Report {
+        Report { run, revision, steps: None, emits: Vec::new(), continuing: false }
+    }
+}
+
+impl Ledger {
+    /// A report is refused if the run has ended, or another has come first. Unless the sender is continuing, a run
+    /// that is still unfinished comes back as a ticket. Returns, for each report, whether its sender may continue.
+    pub fn report(&mut self, reports: &[Report]) -> Result<Vec<bool>> {
+        self.fire(|work, _| {
+            let ends_tracked = reports.iter().filter(|report| report.run.tracked && report.run.state.has_ended());
+            work.open(ends_tracked.map(|report| report.run.schedule))?;
+            let accepted: FxHashMap<i64, bool> =
+                runs::advance(work.sql, reports.iter().map(|report| &report.run))?.into_iter().collect();
+            let steps = reports
+                .iter()
+                .filter(|report| accepted.contains_key(&report.run.id.number))
+                .filter_map(|report| Some(params![report.run.id.number, report.run.version, report.steps.as_deref()?]));
+            work.sql.bulk("INSERT INTO steps SELECT $1, $2, $3 {from rows}", steps)?;
+            work.lock_shards(reports.iter().filter(|report| report.continuing).map(|report| report.run.shard))?;
+            reports.iter().map(|report| work.follow_up(report, accepted.get(&report.run.id.number).copied())).collect()
+        })
+    }
+
+    /// Gives fresh tickets for runs that the engine has lost track of.
+    pub fn reread(&mut self, runs: &[(Shard, i64)]) -> Result<()> {
+        self.fire(|work, _| {
+            work.changed_runs.extend(runs.iter().map(|&(shard, number)| (shard, number, Origin::Announced)));
+            Ok(())
+        })
+    }
+}
+
+impl Work<'_> {
+    /// `tracked` is nothing if the report was refused.
+    fn follow_up(
+        &mut self,
+        Report { run, revision, emits, continuing, .. }: &Report,
+        tracked: Option<bool>,
+    ) -> Result<bool> {
+        let Some(tracked) = tracked else {
+            self.changed_runs.push((run.shard, run.id.number, Origin::Found));
+            return Ok(false);
+        };
+        for event in emits {
+            self.mail.entry(run.shard).or_default().events.push(own_event::emitted_by(run, event));
+        }
+        let continues = *continuing && self.holds(run.shard);
+        if !run.state.has_ended() {
+            self.changed_runs.extend((!continues).then_some((run.shard, run.id.number, Origin::Announced)));
+        } else if tracked == run.tracked {
+            self.after_ending(run, revision)?;
+        } else {
+            // A save gave the schedule an overlap policy while the run was out.
+            let mut run = run.clone();
+            run.tracked = tracked;
+            self.after_ending(&run, revision)?;
+        }
+        Ok(continues)
+    }
+}

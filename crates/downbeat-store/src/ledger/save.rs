@@ -1,0 +1,427 @@
+//! Saving definitions. Each request is checked whole before any of it is done, so requests can share a transaction.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use downbeat_core::calendar::Calendar;
+use downbeat_core::definition::{Definition, Dialect, Parsed};
+use downbeat_core::key::{RevisionId, ScheduleKey, Shard};
+use downbeat_core::schedule::{Revision, Schedule};
+use downbeat_core::target::Target;
+use downbeat_core::{Invalid, Time};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::work::{Account, Work};
+use super::{Ledger, Mode};
+use crate::error::{Refusal, Result};
+use crate::sql::params;
+use crate::tables::runs;
+use crate::tables::schedules::Standing;
+
+const PREVIEWED_SLOTS: usize = 3;
+/// When a schedule gains an overlap policy, so many of its unfinished runs count as having their turn.
+const MOST_ADOPTED_RUNS: usize = 1000;
+
+pub struct SaveRequest {
+    /// Who asked, for the audit log.
+    pub actor: String,
+    pub save: Save,
+}
+
+pub enum Save {
+    /// Files. An unchanged source does nothing, and the pause state changes only if a file's own `paused` did.
+    Apply { parsed: Parsed, set: Option<String>, prune: bool, dry_run: bool },
+    /// Conductor's save: `paused` is set as sent, and a stored `downbeat` block stays unless one is sent.
+    Upsert(Value),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ChangeKind {
+    Created,
+    Updated,
+    Unchanged,
+    /// A higher version of the document is stored, or came in the same request.
+    Superseded,
+    Deleted,
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub name: String,
+    pub is_calendar: bool,
+    pub kind: ChangeKind,
+    pub warnings: Vec<Invalid>,
+    /// Only in a dry run.
+    pub diff: Option<Diff>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Diff {
+    pub source_before: Option<String>,
+    pub source_after: Option<String>,
+    pub next_before: Vec<Time>,
+    pub next_after: Vec<Time>,
+}
+
+impl SaveRequest {
+    /// Whether it may share a transaction with other requests.
+    pub fn can_share(&self) -> bool {
+        !matches!(self.save, Save::Apply { prune: true, .. } | Save::Apply { dry_run: true, .. })
+    }
+
+    pub fn weight(&self) -> usize {
+        self.names().count()
+    }
+
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
+        match &self.save {
+            Save::Apply { parsed, .. } => {
+                Box::new(parsed.definitions.iter().map(|definition| &*definition.schedule.name))
+            }
+            Save::Upsert(body) => Box::new(body["name"].as_str().filter(|name| !name.contains('\0')).into_iter()),
+        }
+    }
+}
+
+impl Change {
+    pub(super) fn new(name: &str, kind: ChangeKind) -> Change {
+        Change { name: name.to_owned(), is_calendar: false, kind, warnings: Vec::new(), diff: None }
+    }
+}
+
+impl Ledger {
+    /// One transaction for all of `requests`, which must be a single one or all [`SaveRequest::can_share`].
+    pub fn save(&mut self, requests: &[SaveRequest]) -> Vec<Result<Vec<Change>, Refusal>> {
+        let dry_run = matches!(requests, [SaveRequest { save: Save::Apply { dry_run: true, .. }, .. }]);
+        let results = self.write(if dry_run { Mode::Rehearsing } else { Mode::Changing }, |work, _| {
+            let mut saving = Saving::begin(work, requests, dry_run)?;
+            let mut results = Vec::with_capacity(requests.len());
+            for request in requests {
+                match saving.save(request) {
+                    Err(Refusal::Store(error)) => return Err(error.into()),
+                    result => results.push(result),
+                }
+            }
+            saving.write()?;
+            if let (
+                [SaveRequest { actor, save: Save::Apply { parsed, set: Some(set), prune: true, .. } }],
+                [Ok(changes)],
+            ) = (requests, &mut results[..])
+            {
+                changes.extend(work.prune_set(actor, set, parsed)?);
+            }
+            Ok(results)
+        });
+        results.unwrap_or_else(|refusal| vec![Err(refusal); requests.len()])
+    }
+}
+
+/// A name's row, with its current definition.
+struct Named {
+    key: ScheduleKey,
+    set: Option<String>,
+    json: String,
+    source: Option<String>,
+    /// Its row is to be written.
+    dirty: bool,
+}
+
+struct Saving<'w, 'a> {
+    work: &'w mut Work<'a>,
+    dry_run: bool,
+    named: FxHashMap<String, Named>,
+    next_serial: i64,
+    revisions: Vec<(Arc<Revision>, String, Option<String>)>,
+    retired: Vec<RevisionId>,
+    filters_changed: bool,
+}
+
+/// How a save treats the pause state.
+#[derive(Clone, Copy)]
+enum Pausing<'a> {
+    IfFileChanged,
+    AsSent(Option<&'a str>),
+}
+
+impl<'w, 'a> Saving<'w, 'a> {
+    fn begin(work: &'w mut Work<'a>, requests: &[SaveRequest], dry_run: bool) -> Result<Saving<'w, 'a>> {
+        let mut names: Vec<&str> = requests.iter().flat_map(SaveRequest::names).collect();
+        let next_serial = work.take_serials(names.len() + requests.len())?;
+        names.sort_unstable();
+        names.dedup();
+        let select = "SELECT n.name, n.schedule, n.set_name, r.json, r.source FROM names n JOIN schedules s ON s.key = n.schedule \
+            JOIN revisions r ON r.id = s.revision {and rows} WHERE n.name = $1";
+        let named = work.sql.bulk_query(select, names.into_iter().map(|name| params![name]), |row| {
+            Ok((
+                row.get()?,
+                Named { key: row.get()?, set: row.get()?, json: row.get()?, source: row.get()?, dirty: false },
+            ))
+        })?;
+        work.open(named.iter().map(|(_, named)| named.key))?;
+        let (revisions, retired, filters_changed) = Default::default();
+        Ok(Saving {
+            work,
+            dry_run,
+            named: named.into_iter().collect(),
+            next_serial,
+            revisions,
+            retired,
+            filters_changed,
+        })
+    }
+
+    fn save(&mut self, SaveRequest { actor, save }: &SaveRequest) -> Result<Vec<Change>, Refusal> {
+        match save {
+            Save::Upsert(body) => {
+                let definition = self.with_stored_block(body)?;
+                self.check_calendars(std::slice::from_ref(&definition), &[])?;
+                Ok(vec![self.put(actor, &definition, None, Pausing::AsSent(body["pausedReason"].as_str()))?])
+            }
+            Save::Apply { parsed: Parsed { definitions, calendars }, set, .. } => {
+                self.check_calendars(definitions, calendars)?;
+                let mut changes = Vec::with_capacity(definitions.len() + calendars.len());
+                for calendar in calendars {
+                    changes.push(self.work.put_calendar(actor, calendar, set.as_deref())?);
+                }
+                let mut highest = FxHashMap::default();
+                for (name, version) in definitions.iter().filter_map(|d| Some((&d.schedule.name, d.version.as_ref()?)))
+                {
+                    highest.entry(name).and_modify(|known| *known = version.max(*known)).or_insert(version);
+                }
+                for definition in definitions {
+                    let (name, version) = (&definition.schedule.name, definition.version.as_ref());
+                    changes.push(
+                        match version.is_some_and(|version| version < highest[name] || self.has_higher(name, version)) {
+                            true => Change::new(name, ChangeKind::Superseded),
+                            false => self.put(actor, definition, set.as_deref(), Pausing::IfFileChanged)?,
+                        },
+                    );
+                }
+                Ok(changes)
+            }
+        }
+    }
+
+    fn stored(&self, name: &str) -> Option<Value> {
+        serde_json::from_str(&self.named.get(name)?.json).ok()
+    }
+
+    fn has_higher(&self, name: &str, version: &semver::Version) -> bool {
+        let stored = self.stored(name).and_then(|stored| Definition::from_value(stored).ok());
+        stored.and_then(|stored| stored.version).is_some_and(|stored| stored > *version)
+    }
+
+    /// Conductor's clients drop fields that they do not know, and must not wipe the block by reading and saving.
+    fn with_stored_block(&self, body: &Value) -> Result<Definition, Refusal> {
+        let (mut body, name) = (body.clone(), body["name"].as_str().unwrap_or_default());
+        let mut stored = self.stored(name).unwrap_or_default();
+        if stored.get("document").is_some()
+            && Definition::from_value(stored.clone()).is_ok_and(|stored| stored.dialect == Dialect::Document)
+        {
+            return Err(Refusal::Conflict(format!(
+                "{name:?} is a Serverless Workflow document; change it with `downbeat apply`"
+            )));
+        }
+        if let (Some(fields), Some(block)) = (body.as_object_mut(), stored.get_mut("downbeat"))
+            && fields.get("downbeat").is_none_or(Value::is_null)
+        {
+            fields.insert("downbeat".into(), block.take());
+        }
+        let definition = Definition::from_value(body)?;
+        if definition.dialect == Dialect::Document {
+            return Err(Invalid::new("this is a Serverless Workflow document")
+                .fix("save it with `downbeat apply`")
+                .into());
+        }
+        Ok(definition)
+    }
+
+    fn check_calendars(&mut self, definitions: &[Definition], arriving: &[Calendar]) -> Result<(), Refusal> {
+        let mut wanted: FxHashSet<&String> =
+            definitions.iter().flat_map(|definition| &definition.schedule.policies.exclude).collect();
+        let stored = crate::query::calendars_named(self.work.sql, wanted.iter().copied())?;
+        wanted.retain(|&name| arriving.iter().chain(&stored).all(|calendar| calendar.name != *name));
+        let refusal = |definition: &Definition| {
+            let name = definition.schedule.policies.exclude.iter().find(|name| wanted.contains(name))?;
+            let invalid = Invalid::new(format!("there is no calendar named {name:?}"))
+                .fix("apply the calendar first, or with it");
+            let block = if definition.dialect == Dialect::Document { "document.metadata.downbeat" } else { "downbeat" };
+            Some(definition.locate(invalid.within("exclude").within(block)))
+        };
+        let refusals: Vec<Invalid> = definitions.iter().filter_map(refusal).take(100).collect();
+        if refusals.is_empty() { Ok(()) } else { Err(Refusal::Invalid(refusals)) }
+    }
+
+    fn put(&mut self, actor: &str, definition: &Definition, set: Option<&str>, pausing: Pausing) -> Result<Change> {
+        let name = &*definition.schedule.name;
+        let before = self.named.get(name).map(|named| (named.key, named.source.as_ref().unwrap_or(&named.json)));
+        let kind = match before {
+            None => ChangeKind::Created,
+            Some((_, source)) if *source == definition.source => ChangeKind::Unchanged,
+            Some(_) => ChangeKind::Updated,
+        };
+        let mut diff = self.dry_run.then(|| Diff {
+            source_before: before.map(|(_, source)| source.clone()),
+            next_before: before.map(|(key, _)| self.upcoming(key)).unwrap_or_default(),
+            ..Diff::default()
+        });
+        let key = before.map(|(key, _)| key);
+        // A definition that can no longer be read has no account, and is mended by saving over it.
+        let key = match key.filter(|key| kind == ChangeKind::Unchanged && self.work.accounts.contains_key(key)) {
+            Some(key) => key,
+            None => {
+                self.work.audit(actor, if key.is_some() { "update" } else { "create" }, name, None);
+                self.revise(definition, key)?
+            }
+        };
+        if let Pausing::AsSent(reason) = pausing {
+            self.work.set_paused(key, definition.schedule.paused, reason)?;
+        }
+        let named = self.named.get_mut(name).expect("it was there, or has just been added");
+        if set.is_some() && named.set.as_deref() != set {
+            (named.set, named.dirty) = (set.map(str::to_owned), true);
+        }
+        if let Some(diff) = &mut diff {
+            (diff.source_after, diff.next_after) = (Some(definition.source.clone()), self.upcoming(key));
+        }
+        let mut warnings = definition.warnings.clone();
+        if kind != ChangeKind::Unchanged && self.will_never_fire(key) {
+            warnings.push(Invalid::new("it has no slot in the future, and saving never runs the past").about(name));
+        }
+        Ok(Change { warnings, diff, ..Change::new(name, kind) })
+    }
+
+    /// Stores a new revision, of the schedule `key` or of a new one.
+    fn revise(&mut self, definition: &Definition, key: Option<ScheduleKey>) -> Result<ScheduleKey> {
+        let schedule = definition.schedule.clone();
+        let id = RevisionId(Shard::of(schedule.name.as_bytes()).key(self.next_serial));
+        self.next_serial += 1;
+        let is_new = key.is_none();
+        let key = key.unwrap_or(ScheduleKey(id.0));
+        let revision = Arc::new(Revision { id, key, schedule });
+        self.filters_changed |= revision.schedule.on.is_some();
+        let is_open = self.work.accounts.contains_key(&key);
+        if is_open {
+            let old = self.work.replace_revision(revision.clone())?;
+            self.filters_changed |= old.schedule.on.is_some();
+            self.retired.push(old.id);
+        } else {
+            let standing = Standing { revision: revision.clone(), state: Default::default() };
+            let stored = (!is_new).then(|| (RevisionId(0), Default::default()));
+            self.work.accounts.insert(key, Account { standing, stored, older: Vec::new(), rearm: false });
+            self.work.schedules_added += i64::from(is_new);
+            self.work.decide(key, |decider| decider.activate())?;
+        }
+        let (json, source) =
+            (&definition.json, (definition.source != definition.json).then(|| definition.source.clone()));
+        let set = self.named.remove(&*revision.schedule.name).and_then(|named| named.set);
+        self.named.insert(
+            revision.schedule.name.to_string(),
+            Named { key, set, json: json.clone(), source: source.clone(), dirty: true },
+        );
+        self.revisions.push((revision, json.clone(), source));
+        Ok(key)
+    }
+
+    fn upcoming(&self, key: ScheduleKey) -> Vec<Time> {
+        let Some(Standing { revision, state }) = self.work.accounts.get(&key).map(|account| &account.standing) else {
+            return Vec::new();
+        };
+        let slots = state.timetable(&revision.schedule).preview(state.cursor.max(self.work.now), PREVIEWED_SLOTS, &[]);
+        let times = slots.into_iter().filter_map(|slot| slot.starts_at).chain(state.chain_due(&revision.schedule));
+        times.filter(|_| !state.paused).collect()
+    }
+
+    fn will_never_fire(&self, key: ScheduleKey) -> bool {
+        let Standing { revision, state } = &self.work.accounts[&key].standing;
+        let can_run_out = revision.schedule.end.is_some()
+            || matches!(&*revision.schedule.timers, [downbeat_core::schedule::Timer::At(_)]);
+        can_run_out
+            && !revision.schedule.timers.is_empty()
+            && state.timetable(&revision.schedule).next(state.cursor).is_none()
+    }
+
+    fn write(mut self) -> Result<()> {
+        let (now, work) = (self.work.now, &mut *self.work);
+        self.revisions.sort_unstable_by_key(|(revision, ..)| revision.id);
+        let revisions = self.revisions.iter().map(|(revision, json, source)| {
+            params![revision.id, revision.key, &*revision.schedule.name, &**json, source.as_deref()]
+        });
+        work.sql.bulk(
+            "INSERT INTO revisions (id, schedule, name, json, source) SELECT $1, $2, $3, $4, $5 {from rows}",
+            revisions,
+        )?;
+        work.retire(&self.retired)?;
+        let dirty: BTreeMap<&String, &Named> = self.named.iter().filter(|(_, named)| named.dirty).collect();
+        let names = dirty.into_iter().map(|(name, named)| {
+            let schedule = &work.accounts[&named.key].standing.revision.schedule;
+            let calendars = Some(&schedule.policies.exclude)
+                .filter(|names| !names.is_empty())
+                .map(|names| Value::from(&names[..]).to_string());
+            params![
+                &**name,
+                named.key,
+                name.to_lowercase(),
+                workflow_of(schedule),
+                named.set.as_deref(),
+                schedule.on.is_some(),
+                calendars,
+                now
+            ]
+        });
+        let upsert = "INSERT INTO names (name, schedule, folded, workflow, set_name, listens, calendars, created_at, updated_at) \
+            SELECT $1, $2, $3, $4, $5, $6, $7, $8, $8 {from rows} WHERE true ON CONFLICT (name) DO UPDATE SET workflow = excluded.workflow, \
+            set_name = excluded.set_name, listens = excluded.listens, calendars = excluded.calendars, updated_at = excluded.updated_at";
+        work.sql.bulk(upsert, names)?;
+        work.outcome.saved.extend(self.revisions.into_iter().map(|(revision, ..)| revision));
+        if self.filters_changed { work.change_filters() } else { Ok(()) }
+    }
+}
+
+/// The workflow that a schedule starts, where it has a name.
+fn workflow_of(schedule: &Schedule) -> Option<&str> {
+    match &schedule.target {
+        Target::Conductor { name, .. } | Target::Workflow(Some(name)) => Some(name),
+        _ => schedule.request.as_ref().map(|request| &*request.name),
+    }
+}
+
+impl Work<'_> {
+    /// Returns the first of `count` serials. Until the commit, no other node saves or deletes.
+    pub fn take_serials(&mut self, count: usize) -> Result<i64> {
+        let first = self.sql.value("UPDATE serials SET last = last + $1 RETURNING last - $1 + 1", &params![count])?;
+        first.ok_or_else(|| crate::StoreError::Damaged("its serials are missing".into()))
+    }
+
+    pub fn retire(&mut self, revisions: &[RevisionId]) -> Result<()> {
+        let rows = revisions.iter().map(|&id| params![id, self.now + super::prune::REVISION_GRACE]);
+        self.sql.bulk("UPDATE revisions SET check_at = $2 {from rows} WHERE id = $1", rows)
+    }
+
+    /// Settles what is due under the old definition, then moves to the new one. Returns the old one.
+    fn replace_revision(&mut self, revision: Arc<Revision>) -> Result<Arc<Revision>> {
+        let key = revision.key;
+        self.decide(key, |decider| decider.settle_fully())?;
+        let account = self.accounts.get_mut(&key).expect("the caller saw that it is open");
+        let old = std::mem::replace(&mut account.standing.revision, revision.clone());
+        account.older.push(old.clone());
+        let mut under_way = Vec::new();
+        if revision.schedule.is_exclusive() && !old.schedule.is_exclusive() {
+            self.insert_runs()?;
+            under_way = runs::open_of(self.sql, key, 0, MOST_ADOPTED_RUNS)?;
+            self.sql.bulk(
+                "UPDATE runs SET tracked = 1 {from rows} WHERE id = $1",
+                under_way.iter().map(|run| params![run.id.number]),
+            )?;
+        }
+        self.decide(key, |decider| {
+            decider.state.extra.running.extend(under_way.iter().filter(|run| !run.is_queued()).map(|run| run.id));
+            decider.take_over_from(&old);
+        })?;
+        Ok(old)
+    }
+}

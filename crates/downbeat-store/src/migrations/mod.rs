@@ -1,0 +1,66 @@
+//! Brings a store's schema up to this release's, once, however many nodes start together.
+
+use downbeat_core::key::Shard;
+
+use crate::error::{Result, StoreError};
+use crate::sql::{Dialect, Purpose, Sql, params};
+
+/// Released entries never change. A new format is a new entry.
+const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
+/// "downbeat" in ASCII. The lock ends with the transaction, so it works through PgBouncer.
+const ADVISORY_LOCK: &str = "SELECT pg_advisory_xact_lock(7237134580394058100)";
+
+pub fn migrate(sql: &mut Sql) -> Result<()> {
+    sql.transaction(Purpose::Maintenance, |sql, now| {
+        if sql.dialect() == Dialect::Postgres {
+            sql.0.script(ADVISORY_LOCK)?;
+        }
+        sql.0.script(
+            "CREATE TABLE IF NOT EXISTS downbeat_schema (version BIGINT NOT NULL, applied_at BIGINT NOT NULL)",
+        )?;
+        let version = version(sql)?;
+        for (index, migration) in MIGRATIONS.iter().enumerate().skip(version) {
+            sql.0.script(&in_dialect(migration, sql.dialect()))?;
+            sql.execute("INSERT INTO downbeat_schema VALUES ($1, $2)", &params![index + 1, now])?;
+        }
+        if version == 0 { populate(sql) } else { Ok(()) }
+    })
+}
+
+/// Refuses a schema that this release does not know.
+pub fn version(sql: &mut Sql) -> Result<usize> {
+    let version = sql.value("SELECT coalesce(max(version), 0) FROM downbeat_schema", &[])?.unwrap_or(0);
+    if version > MIGRATIONS.len() {
+        return Err(StoreError::Unusable(format!(
+            "the store has schema version {version}, from a newer release of Downbeat; this one knows versions up to {}. \
+             Run the newer release, or restore a backup from before the upgrade",
+            MIGRATIONS.len()
+        )));
+    }
+    Ok(version)
+}
+
+fn populate(sql: &mut Sql) -> Result<()> {
+    let (id, secret) = (format!("{:016x}", rand::random::<u64>()), rand::random::<[u8; 32]>());
+    sql.execute("INSERT INTO settings VALUES (1, $1, $2, 0, 0, 0)", &params![id, &secret[..]])?;
+    sql.execute("INSERT INTO serials VALUES (1, 0)", &[])?;
+    sql.bulk("INSERT INTO tallies SELECT $1, 0, 0 {from rows}", (0..=u32::from(u8::MAX)).map(|node| params![node]))?;
+    sql.bulk(
+        "INSERT INTO shards (shard, term, since) SELECT $1, 0, 0 {from rows}",
+        Shard::all().map(|shard| params![shard]),
+    )
+}
+
+fn in_dialect(migration: &str, dialect: Dialect) -> String {
+    let spellings = [
+        (" KEY,", " INTEGER PRIMARY KEY,", " BIGINT PRIMARY KEY,"),
+        (" NAME", " TEXT", " TEXT COLLATE \"C\""),
+        (" BYTES", " BLOB", " BYTEA"),
+        (" CLUSTERED", " WITHOUT ROWID", ""),
+        // Room in each page lets a cursor move without touching an index.
+        (" ROOMY", "", " WITH (fillfactor = 45)"),
+    ];
+    spellings.into_iter().fold(migration.to_owned(), |text, (word, sqlite, postgres)| {
+        text.replace(word, if dialect == Dialect::Sqlite { sqlite } else { postgres })
+    })
+}

@@ -1,0 +1,137 @@
+//! What became of an event, and what is still waiting.
+
+use std::collections::BTreeMap;
+
+use downbeat_core::Time;
+use downbeat_core::event::Event;
+use downbeat_core::key::ScheduleKey;
+use downbeat_core::on::{Awaiting, Verdict};
+use downbeat_core::run_id::RunId;
+
+use super::Reader;
+use crate::error::Result;
+use crate::ledger::{Position, stored_event};
+use crate::sql::{Dialect, params};
+use crate::tables::journal::{Entry, Fate, Identity};
+use crate::tables::schedules;
+use crate::tables::set_aside::{self, AsideKind, SetAside};
+
+const MOST_TRACED: usize = 200;
+
+/// One thing that happened to an event at one schedule.
+#[derive(Clone, Debug)]
+pub struct TraceEntry {
+    pub at: Time,
+    /// Nothing if the schedule has been deleted.
+    pub schedule: Option<String>,
+    pub fate: Fate,
+    /// The run that it is part of, unless that has been pruned.
+    pub run: Option<RunId>,
+    /// What it waits for, if it still does.
+    pub waiting: Option<WaitingEvent>,
+}
+
+#[derive(Clone, Debug)]
+pub struct WaitingEvent {
+    pub id: i64,
+    pub schedule: String,
+    pub arrived_at: Time,
+    pub event: Event,
+    /// Nothing while a changed trigger has yet to match it again.
+    pub awaiting: Option<Awaiting>,
+}
+
+impl Reader<'_> {
+    /// The latest journal entries and set-aside records of the events with this id, oldest first.
+    /// The journal has no index, so this reads all of the duplicate window.
+    pub fn trace(&mut self, id: &str, source: Option<&str>) -> Result<(Vec<TraceEntry>, Vec<SetAside>)> {
+        let wanted = Identity::new(id, source.unwrap_or_default());
+        let contains =
+            if self.sql.dialect() == Dialect::Sqlite { "instr(entries, $1)" } else { "position($1 IN entries)" };
+        let select = format!("SELECT at, entries FROM journal WHERE {contains} > 0 ORDER BY id + 0 DESC LIMIT $2");
+        let rows = self.sql.query(&select, &params![&wanted.id.to_le_bytes()[..], MOST_TRACED], |row| {
+            Ok((row.get()?, row.get::<Vec<u8>>()?))
+        })?;
+        let is_wanted =
+            |entry: &Entry| entry.identity.id == wanted.id && (source.is_none() || entry.identity == wanted);
+        let entries =
+            rows.iter().rev().flat_map(|(at, bytes)| Entry::all_in(bytes).filter(is_wanted).map(|entry| (*at, entry)));
+        let entries: Vec<(Time, Entry)> = entries.collect();
+        let entries = &entries[entries.len().saturating_sub(MOST_TRACED)..];
+        let current = self.current(entries.iter().map(|(_, entry)| entry.schedule))?;
+        let mut trace = Vec::new();
+        for &(at, Entry { schedule, fate, reference, .. }) in entries {
+            let run =
+                self.runs_by_number((fate == Fate::Started).then_some(reference))?.pop().map(|stored| stored.run.id);
+            let waiting =
+                if fate == Fate::Waiting { self.select_waiting("w.id = $1", reference, 1)?.pop() } else { None };
+            let schedule = current.get(&schedule).map(|revision| revision.schedule.name.to_string());
+            trace.push(TraceEntry { at, schedule, fate, run, waiting });
+        }
+        let mut aside = set_aside::select(
+            self.sql,
+            "WHERE id_hash = $1 ORDER BY id DESC LIMIT $2",
+            &params![wanted.id, MOST_TRACED],
+        )?;
+        aside.retain(|record| {
+            Event::from_json(&record.body).is_ok_and(|event| source.is_none_or(|source| source == event.source()))
+        });
+        aside.reverse();
+        Ok((trace, aside))
+    }
+
+    /// Oldest first, starting after the id `after`.
+    pub fn waiting(&mut self, schedule: Option<ScheduleKey>, after: i64, limit: usize) -> Result<Vec<WaitingEvent>> {
+        let of_schedule = schedule.map(|key| format!(" AND w.schedule = {}", key.0)).unwrap_or_default();
+        self.select_waiting(&format!("w.id > $1{of_schedule}"), after, limit)
+    }
+
+    /// Newest first, starting before the id `before`.
+    pub fn set_aside(&mut self, kind: Option<AsideKind>, before: i64, limit: usize) -> Result<Vec<SetAside>> {
+        let of_kind = kind.map(|kind| format!("kind = '{}' AND", kind.name())).unwrap_or_default();
+        set_aside::select(
+            self.sql,
+            &format!("WHERE {of_kind} id < $1 ORDER BY id DESC LIMIT $2"),
+            &params![before, limit],
+        )
+    }
+
+    pub fn set_aside_by_id(&mut self, id: i64) -> Result<Option<SetAside>> {
+        Ok(set_aside::select(self.sql, "WHERE id = $1", &params![id])?.pop())
+    }
+
+    pub fn positions(&mut self) -> Result<Vec<Position>> {
+        self.sql.query("SELECT topic, part, next FROM positions ORDER BY topic, part", &[], |row| {
+            Ok(Position { topic: row.get()?, partition: row.get::<u32>()?.cast_signed(), next: row.get()? })
+        })
+    }
+
+    fn select_waiting(&mut self, condition: &str, id: i64, limit: usize) -> Result<Vec<WaitingEvent>> {
+        let select = format!(
+            "SELECT w.id, w.schedule, w.arrived_at, w.event FROM waiting w \
+             WHERE {condition} AND EXISTS (SELECT 1 FROM schedules s WHERE s.key = w.schedule) ORDER BY w.id LIMIT $2"
+        );
+        let rows = self.sql.query(&select, &params![id, limit], |row| {
+            Ok((row.get()?, row.get()?, row.get()?, stored_event(row.text()?)?))
+        })?;
+        let current = self.current(rows.iter().map(|&(_, key, ..)| key))?;
+        let waiting = rows.into_iter().filter_map(|(id, key, arrived_at, event)| {
+            let schedule = &current.get(&key)?.schedule;
+            let awaiting = schedule.on.as_ref().and_then(|trigger| match trigger.test(&event) {
+                Verdict::Hit(hit) => Some(trigger.awaiting(&hit)),
+                _ => None,
+            });
+            Some(WaitingEvent { id, schedule: schedule.name.to_string(), arrived_at, event, awaiting })
+        });
+        Ok(waiting.collect())
+    }
+
+    fn current(
+        &mut self,
+        keys: impl Iterator<Item = ScheduleKey>,
+    ) -> Result<BTreeMap<ScheduleKey, std::sync::Arc<downbeat_core::schedule::Revision>>> {
+        let keys: Vec<_> = keys.collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+        let standings = schedules::by_key(self.sql, self.catalog, &keys, "")?;
+        Ok(standings.into_iter().map(|standing| (standing.revision.key, standing.revision)).collect())
+    }
+}

@@ -1,0 +1,18 @@
+//! Questions to the store. None of them locks or writes, so none can hold up a start.
+
+mod cluster;
+mod events;
+mod runs;
+mod schedules;
+
+pub use self::cluster::{Cluster, Node, Totals};
+pub use self::events::{TraceEntry, WaitingEvent};
+pub use self::schedules::StoredSchedule;
+pub(crate) use self::schedules::calendars_named;
+use crate::catalog::Catalog;
+use crate::sql::Sql;
+
+pub struct Reader<'a> {
+    pub(crate) sql: &'a mut Sql,
+    pub(crate) catalog: &'a Catalog,
+}

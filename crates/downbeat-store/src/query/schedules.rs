@@ -1,0 +1,88 @@
+//! Schedules and calendars.
+
+use downbeat_core::Time;
+use downbeat_core::calendar::Calendar;
+use downbeat_core::key::RevisionId;
+
+use super::Reader;
+use crate::error::{Result, StoreError};
+use crate::ledger::Tag;
+use crate::sql::{Param, Row, Sql, params};
+use crate::tables::schedules::{self, Standing};
+
+/// A schedule with all that its users gave it.
+#[derive(Clone, Debug)]
+pub struct StoredSchedule {
+    pub standing: Standing,
+    pub json: String,
+    /// As it was written, where that is not `json`.
+    pub source: Option<String>,
+    pub set: Option<String>,
+    pub tags: Vec<Tag>,
+    pub created_at: Time,
+    pub updated_at: Time,
+}
+
+impl Reader<'_> {
+    pub fn schedule(&mut self, name: &str) -> Result<Option<StoredSchedule>> {
+        if name.contains('\0') {
+            return Ok(None);
+        }
+        Ok(self.select_schedules("WHERE n.name = $1", &params![name])?.pop())
+    }
+
+    /// The current revision of a schedule, without reading its definition.
+    pub fn revision_of(&mut self, name: &str) -> Result<Option<RevisionId>> {
+        self.sql.value(
+            "SELECT s.revision FROM names n JOIN schedules s ON s.key = n.schedule WHERE n.name = $1",
+            &params![name],
+        )
+    }
+
+    pub fn definition_json(&mut self, revision: RevisionId) -> Result<Option<String>> {
+        self.sql.value("SELECT json FROM revisions WHERE id = $1", &params![revision])
+    }
+
+    pub fn calendars(&mut self) -> Result<Vec<Calendar>> {
+        self.sql.query("SELECT json FROM calendars ORDER BY name", &[], read_calendar)
+    }
+
+    /// `rest` follows the join of `names n`, `schedules s` and `revisions v`.
+    fn select_schedules(&mut self, rest: &str, params: &[Param]) -> Result<Vec<StoredSchedule>> {
+        let select = format!(
+            "SELECT {}, v.json, v.source, n.set_name, n.tags, n.created_at, n.updated_at \
+             FROM names n JOIN schedules s ON s.key = n.schedule JOIN revisions v ON v.id = s.revision {rest}",
+            schedules::COLUMNS
+        );
+        let rows = self.sql.query(&select, params, |row| {
+            Ok((
+                schedules::read(row)?,
+                row.get()?,
+                row.get()?,
+                row.get()?,
+                row.json()?.unwrap_or_default(),
+                row.get()?,
+                row.get()?,
+            ))
+        })?;
+        let mut revisions = self.catalog.get(self.sql, rows.iter().map(|((id, _), ..)| *id))?;
+        let stored = rows.into_iter().filter_map(|((id, state), json, source, set, tags, created_at, updated_at)| {
+            let standing = Standing { revision: revisions.remove(&id)?, state };
+            Some(StoredSchedule { standing, json, source, set, tags, created_at, updated_at })
+        });
+        Ok(stored.collect())
+    }
+}
+
+pub fn calendars_named<'a>(sql: &mut Sql, names: impl IntoIterator<Item = &'a String>) -> Result<Vec<Calendar>> {
+    sql.bulk_query(
+        "SELECT json FROM calendars {and rows} WHERE name = $1",
+        names.into_iter().map(|name| params![&**name]),
+        read_calendar,
+    )
+}
+
+fn read_calendar(row: &mut Row) -> Result<Calendar> {
+    Calendar::from_json(row.text()?.unwrap_or_default())
+        .map_err(|invalid| StoreError::Damaged(format!("a stored calendar: {invalid}")))
+}

@@ -1,0 +1,140 @@
+//! The little that differs between SQLite and PostgreSQL. Every statement elsewhere is written once, for both.
+//!
+//! Parameters are `$1`, `$2`, ... A *bulk* statement is written for one row and run for many: SQLite repeats it, and
+//! PostgreSQL joins it to unnested arrays at the place marked `{from rows}`, `{using rows}` or `{and rows}`.
+//! `{lock ...}` is a row lock, which SQLite, with its one writer, leaves out.
+
+pub mod postgres;
+pub mod sqlite;
+mod values;
+
+use downbeat_core::Time;
+pub use values::{Cell, Column, Param, Row};
+
+use crate::error::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// A short write, found by key, under tight time-outs.
+    Write,
+    /// Migrating or filling a store, for as long as it takes.
+    Maintenance,
+    /// Reading a whole store as of one moment, while others write to it.
+    Snapshot,
+}
+
+pub type EachRow<'a> = &'a mut dyn FnMut(&mut Row) -> Result<()>;
+
+pub trait Driver: Send {
+    fn dialect(&self) -> Dialect;
+    /// The database's clock.
+    fn now(&mut self) -> Result<Time>;
+    /// Opens a transaction and reads the database's clock.
+    fn begin(&mut self, purpose: Purpose) -> Result<Time>;
+    /// Statements without parameters or results.
+    fn script(&mut self, sql: &str) -> Result<()>;
+    fn run(&mut self, sql: &str, params: &[Param], each: EachRow) -> Result<()>;
+    /// `params` holds row after row, each `width` wide.
+    fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], each: EachRow) -> Result<()>;
+}
+
+/// A connection, inside a transaction or not.
+pub struct Sql(pub Box<dyn Driver>);
+
+/// Builds an array of [`Param`] from anything that converts.
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { [$($crate::sql::Param::from($value)),*] };
+}
+pub(crate) use params;
+
+impl Sql {
+    pub fn dialect(&self) -> Dialect {
+        self.0.dialect()
+    }
+
+    pub fn execute(&mut self, sql: &str, params: &[Param]) -> Result<()> {
+        self.0.run(sql, params, &mut |_| Ok(()))
+    }
+
+    pub fn query<T>(&mut self, sql: &str, params: &[Param], read: impl FnMut(&mut Row) -> Result<T>) -> Result<Vec<T>> {
+        gather(read, |each| self.0.run(sql, params, each))
+    }
+
+    pub fn first<T>(
+        &mut self,
+        sql: &str,
+        params: &[Param],
+        read: impl FnMut(&mut Row) -> Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.query(sql, params, read)?.into_iter().next())
+    }
+
+    /// The first column of every row.
+    pub fn column<T: Column>(&mut self, sql: &str, params: &[Param]) -> Result<Vec<T>> {
+        self.query(sql, params, |row| row.get())
+    }
+
+    /// The first column of the first row.
+    pub fn value<T: Column>(&mut self, sql: &str, params: &[Param]) -> Result<Option<T>> {
+        self.first(sql, params, |row| row.get())
+    }
+
+    pub fn bulk<'a, const N: usize>(
+        &mut self,
+        sql: &str,
+        rows: impl IntoIterator<Item = [Param<'a>; N]>,
+    ) -> Result<()> {
+        self.bulk_query(sql, rows, |_| Ok(())).map(drop)
+    }
+
+    /// Results come in no particular order.
+    pub fn bulk_query<'a, const N: usize, T>(
+        &mut self,
+        sql: &str,
+        rows: impl IntoIterator<Item = [Param<'a>; N]>,
+        read: impl FnMut(&mut Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let rows: Vec<[Param; N]> = rows.into_iter().collect();
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        gather(read, |each| self.0.run_bulk(sql, N, rows.as_flattened(), each))
+    }
+
+    /// Runs `work` in a transaction, which it is handed with the database's time.
+    pub fn transaction<T>(&mut self, purpose: Purpose, work: impl FnOnce(&mut Sql, Time) -> Result<T>) -> Result<T> {
+        let result =
+            self.0.begin(purpose).and_then(|now| work(self, now)).and_then(|done| self.commit().map(|()| done));
+        if result.is_err() {
+            self.roll_back();
+        }
+        result
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.0.script("COMMIT")
+    }
+
+    /// This fails only where the transaction is gone already, with the connection or by the database's own doing.
+    pub fn roll_back(&mut self) {
+        let _ = self.0.script("ROLLBACK");
+    }
+}
+
+fn gather<T>(mut read: impl FnMut(&mut Row) -> Result<T>, run: impl FnOnce(EachRow) -> Result<()>) -> Result<Vec<T>> {
+    let mut found = Vec::new();
+    run(&mut |row| read(row).map(|item| found.push(item)))?;
+    Ok(found)
+}
+
+/// Replaces each `{marker}` with what `expand` makes of its text.
+fn expand_markers(sql: &str, expand: impl Fn(&str) -> String) -> String {
+    let pieces = sql.split(['{', '}']).enumerate();
+    pieces.map(|(index, piece)| if index % 2 == 0 { piece.to_owned() } else { expand(piece) }).collect()
+}

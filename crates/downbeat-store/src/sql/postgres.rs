@@ -1,0 +1,262 @@
+//! PostgreSQL, with nothing kept in the session, not even a prepared statement, so that PgBouncer can stand between.
+
+use std::error::Error;
+use std::time::Duration;
+
+use downbeat_core::Time;
+use postgres_native_tls::MakeTlsConnector;
+use tokio::runtime::Runtime;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Config, SimpleQueryMessage};
+
+use super::{Cell, Dialect, Driver, EachRow, Param, Purpose, Row, expand_markers};
+use crate::error::{Result, StoreError};
+
+const CLOCK: &str = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
+/// Commits wait for the disk even where the server's default says otherwise.
+const DURABLE: &str =
+    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
+/// A frozen node's locks are gone before its lease is. Writes find their rows by key, whatever the statistics say.
+const WRITE_SETTINGS: &str = "SET LOCAL statement_timeout = '8s'; SET LOCAL lock_timeout = '3s';
+    SET LOCAL idle_in_transaction_session_timeout = '3s'; SET LOCAL jit = off;
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
+const MAINTENANCE_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+
+/// Where to connect. It is never printed, since it holds the password.
+#[derive(Clone)]
+pub struct Server {
+    config: Config,
+    tls: MakeTlsConnector,
+}
+
+impl Server {
+    /// Reads a libpq URL. Beyond the driver's own `sslmode`s, it takes `verify-ca`, `verify-full` and `sslrootcert`.
+    pub fn parse(text: &str) -> Result<Server> {
+        let unusable = |cause: String| StoreError::Unusable(format!("the PostgreSQL URL cannot be used: {cause}"));
+        let (address, query) = text.split_once('?').unwrap_or((text, ""));
+        let (mut mode, mut root, mut passed_on) = ("prefer", None, Vec::new());
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            match pair.split_once('=') {
+                Some(("sslmode", value)) => mode = value,
+                Some(("sslrootcert", path)) => {
+                    root = Some(percent_encoding::percent_decode_str(path).decode_utf8_lossy())
+                }
+                _ => passed_on.push(pair),
+            }
+        }
+        let verified = mode.starts_with("verify-") || (mode == "require" && root.is_some());
+        let driver_mode =
+            format!("sslmode={}", if matches!(mode, "verify-ca" | "verify-full") { "require" } else { mode });
+        passed_on.push(&driver_mode);
+        let mut config: Config =
+            format!("{address}?{}", passed_on.join("&")).parse().map_err(|e| unusable(causes(&e)))?;
+        if config.get_application_name().is_none() {
+            config.application_name("downbeat");
+        }
+        let mut tls = native_tls::TlsConnector::builder();
+        tls.danger_accept_invalid_certs(!verified).danger_accept_invalid_hostnames(mode != "verify-full");
+        if let Some(path) = root.filter(|path| path != "system") {
+            let unreadable = |error: &dyn Error| unusable(format!("sslrootcert {path:?}: {error}"));
+            let pem = std::fs::read(&*path).map_err(|error| unreadable(&error))?;
+            for certificate in native_tls::Certificate::stack_from_pem(&pem).map_err(|error| unreadable(&error))? {
+                tls.disable_built_in_roots(true).add_root_certificate(certificate);
+            }
+        }
+        Ok(Server { config, tls: MakeTlsConnector::new(tls.build().map_err(|error| unusable(error.to_string()))?) })
+    }
+}
+
+/// A connection that is made again, between transactions, once it has broken.
+pub struct Postgres {
+    server: Server,
+    /// How long a silent server is waited for.
+    patience: Duration,
+    transaction: Option<Purpose>,
+    session: Option<Session>,
+}
+
+struct Session {
+    client: Client,
+    runtime: Option<Runtime>,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // Unlike a plain drop, this is allowed on an async thread.
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+impl Postgres {
+    pub fn new(server: Server, patience: Duration) -> Postgres {
+        Postgres { server, patience, transaction: None, session: None }
+    }
+
+    fn connect(&self) -> Result<Session> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| StoreError::Unavailable(error.to_string()))?;
+        let (client, connection) = wait(&runtime, self.patience, self.server.config.connect(self.server.tls.clone()))?;
+        runtime.spawn(connection);
+        Ok(Session { client, runtime: Some(runtime) })
+    }
+
+    fn call<T>(&mut self, request: impl AsyncFn(&Client) -> Result<T, tokio_postgres::Error>) -> Result<T> {
+        if let Some(Session { client, runtime: Some(runtime) }) =
+            self.session.as_ref().filter(|_| self.transaction.is_none())
+        {
+            // Lets the connection notice that the server closed it while it was idle.
+            runtime.block_on(tokio::task::yield_now());
+            if client.is_closed() {
+                self.session = None;
+            }
+        }
+        if self.session.is_none() && self.transaction.is_none() {
+            self.session = Some(self.connect()?);
+        }
+        let Some(Session { client, runtime: Some(runtime) }) = &self.session else {
+            return Err(StoreError::Unavailable("the connection broke during a transaction".into()));
+        };
+        let patience = if self.transaction.is_none_or(|purpose| purpose == Purpose::Write) {
+            self.patience
+        } else {
+            MAINTENANCE_PATIENCE
+        };
+        let result = wait(runtime, patience, request(client));
+        if matches!(result, Err(StoreError::Unavailable(_))) {
+            self.session = None;
+        }
+        result
+    }
+
+    /// Runs statements that end with [`CLOCK`], in one round trip.
+    fn read_clock(&mut self, sql: &str) -> Result<Time> {
+        let replies = self.call(async |client| client.simple_query(sql).await)?;
+        let millis = replies.iter().rev().find_map(|reply| match reply {
+            SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok(),
+            _ => None,
+        });
+        millis.map(Time::from_millis).ok_or_else(|| StoreError::Unavailable("the server did not tell the time".into()))
+    }
+
+    fn query(&mut self, sql: &str, params: &[Typed], each: EachRow) -> Result<()> {
+        let params: Vec<(&(dyn ToSql + Sync), Type)> =
+            params.iter().map(|(value, kind)| (&**value, kind.clone())).collect();
+        let rows = self.call(async |client| client.query_typed(sql, &params).await)?;
+        rows.iter().try_for_each(|row| each(&mut Row::new(&|index| cell(row, index))))
+    }
+}
+
+impl Driver for Postgres {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    fn now(&mut self) -> Result<Time> {
+        self.read_clock(CLOCK)
+    }
+
+    fn begin(&mut self, purpose: Purpose) -> Result<Time> {
+        let settings = if purpose == Purpose::Write { WRITE_SETTINGS } else { "SET LOCAL statement_timeout = 0" };
+        let isolation = if purpose == Purpose::Snapshot { "REPEATABLE READ READ ONLY" } else { "READ COMMITTED" };
+        let now = self.read_clock(&format!("BEGIN ISOLATION LEVEL {isolation}; {settings}; {DURABLE}; {CLOCK}"))?;
+        self.transaction = Some(purpose);
+        Ok(now)
+    }
+
+    fn script(&mut self, sql: &str) -> Result<()> {
+        let result = match self.session {
+            None if sql == "ROLLBACK" => Ok(()),
+            _ => self.call(async |client| client.batch_execute(sql).await),
+        };
+        if matches!(sql, "COMMIT" | "ROLLBACK") {
+            self.transaction = None;
+        }
+        result
+    }
+
+    fn run(&mut self, sql: &str, params: &[Param], each: EachRow) -> Result<()> {
+        self.query(
+            &expand_markers(sql, |marker| clause(marker, "")),
+            &params.iter().map(scalar).collect::<Vec<_>>(),
+            each,
+        )
+    }
+
+    fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], each: EachRow) -> Result<()> {
+        let numbered = |prefix: &str| (1..=width).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>().join(", ");
+        let rows = format!("unnest({}) AS given({})", numbered("$"), numbered("c"));
+        let sql = expand_markers(&sql.replace('$', "given.c"), |marker| clause(marker, &rows));
+        let arrays: Vec<_> = (0..width).map(|column| array(&params[column..], width)).collect();
+        self.query(&sql, &arrays, each)
+    }
+}
+
+fn clause(marker: &str, rows: &str) -> String {
+    match marker.split_once(' ') {
+        Some(("lock", kind)) => format!("FOR {kind}"),
+        Some(("and", _)) => format!(", {rows}"),
+        Some((keyword, _)) => format!("{keyword} {rows}"),
+        None => unreachable!("{marker} is not a marker"),
+    }
+}
+
+type Typed<'a> = (Box<dyn ToSql + Sync + 'a>, Type);
+
+fn scalar<'a>(param: &'a Param) -> Typed<'a> {
+    match param {
+        Param::Int(number) => (Box::new(number), Type::INT8),
+        Param::Text(text) => (Box::new(text.as_deref()), Type::TEXT),
+        Param::Bytes(bytes) => (Box::new(bytes.as_deref()), Type::BYTEA),
+    }
+}
+
+/// Every `width`th parameter, starting with the first.
+fn array<'a>(params: &'a [Param], width: usize) -> Typed<'a> {
+    macro_rules! of {
+        ($variant:ident, $value:ident => $item:expr) => {{
+            let item = |param: &'a Param| if let Param::$variant($value) = param { $item } else { None };
+            Box::new(params.iter().step_by(width).map(item).collect::<Vec<_>>())
+        }};
+    }
+    match params[0] {
+        Param::Int(_) => (of!(Int, number => *number), Type::INT8_ARRAY),
+        Param::Text(_) => (of!(Text, text => text.as_deref()), Type::TEXT_ARRAY),
+        Param::Bytes(_) => (of!(Bytes, bytes => bytes.as_deref()), Type::BYTEA_ARRAY),
+    }
+}
+
+fn cell(row: &tokio_postgres::Row, index: usize) -> Result<Cell<'_>> {
+    let cell = match *row.columns()[index].type_() {
+        Type::INT8 => row.try_get::<_, Option<i64>>(index)?.map(Cell::Int),
+        Type::INT4 => row.try_get::<_, Option<i32>>(index)?.map(|number| Cell::Int(number.into())),
+        Type::BOOL => row.try_get::<_, Option<bool>>(index)?.map(|truth| Cell::Int(truth.into())),
+        Type::BYTEA => row.try_get::<_, Option<&[u8]>>(index)?.map(Cell::Bytes),
+        _ => row.try_get::<_, Option<&str>>(index)?.map(Cell::Text),
+    };
+    Ok(cell.unwrap_or(Cell::Null))
+}
+
+fn wait<T>(
+    runtime: &Runtime,
+    patience: Duration,
+    reply: impl Future<Output = Result<T, tokio_postgres::Error>>,
+) -> Result<T> {
+    let reply = runtime.block_on(async { tokio::time::timeout(patience, reply).await });
+    Ok(reply.map_err(|_| StoreError::Unavailable(format!("PostgreSQL did not answer within {patience:?}")))??)
+}
+
+fn causes(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> StoreError {
+        let cause = error.as_db_error().map_or_else(|| causes(&error), |error| error.message().to_owned());
+        match error.code() {
+            Some(&SqlState::T_R_DEADLOCK_DETECTED | &SqlState::UNIQUE_VIOLATION) => StoreError::Contended(cause),
+            Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED) => StoreError::Damaged(cause),
+            _ => StoreError::Unavailable(format!("PostgreSQL: {cause}")),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! SQLite: write-ahead logging, with an fsync at every commit.
+
+use std::path::Path;
+use std::time::Duration;
+
+use downbeat_core::Time;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode};
+
+use super::{Cell, Dialect, Driver, EachRow, Param, Purpose, Row, expand_markers};
+use crate::error::{Result, StoreError};
+use crate::store::WallClock;
+
+/// `fullfsync` matters on macOS, where a plain fsync stops at the drive's cache.
+const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+    PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;";
+
+pub struct Sqlite {
+    connection: Connection,
+    clock: WallClock,
+}
+
+impl Sqlite {
+    pub fn open(path: &Path, cache_megabytes: u32, clock: WallClock) -> Result<Sqlite> {
+        let connection = Connection::open(path)?;
+        connection.busy_timeout(Duration::from_secs(10))?;
+        connection.set_prepared_statement_cache_capacity(128);
+        connection.execute_batch(&format!("{SETTINGS} PRAGMA cache_size = -{};", cache_megabytes * 1024))?;
+        Ok(Sqlite { connection, clock })
+    }
+
+    fn run_for_each<'a>(
+        &mut self,
+        sql: &str,
+        rows: impl Iterator<Item = &'a [Param<'a>]>,
+        each: EachRow,
+    ) -> Result<()> {
+        let mut statement =
+            self.connection.prepare_cached(&expand_markers(sql, |_| String::new()).replace('$', "?"))?;
+        for params in rows {
+            for (index, param) in params.iter().enumerate() {
+                statement.raw_bind_parameter(index + 1, value(param))?;
+            }
+            let mut results = statement.raw_query();
+            while let Some(result) = results.next()? {
+                each(&mut Row::new(&|index| cell(result.get_ref(index)?)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Driver for Sqlite {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    fn now(&mut self) -> Result<Time> {
+        Ok((self.clock)())
+    }
+
+    fn begin(&mut self, purpose: Purpose) -> Result<Time> {
+        self.script(if purpose == Purpose::Snapshot { "BEGIN" } else { "BEGIN IMMEDIATE" })?;
+        self.now()
+    }
+
+    fn script(&mut self, sql: &str) -> Result<()> {
+        Ok(self.connection.execute_batch(sql)?)
+    }
+
+    fn run(&mut self, sql: &str, params: &[Param], each: EachRow) -> Result<()> {
+        self.run_for_each(sql, [params].into_iter(), each)
+    }
+
+    fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], each: EachRow) -> Result<()> {
+        self.run_for_each(sql, params.chunks(width), each)
+    }
+}
+
+fn value<'a>(param: &'a Param) -> ValueRef<'a> {
+    match param {
+        Param::Int(Some(number)) => ValueRef::Integer(*number),
+        Param::Text(Some(text)) => ValueRef::Text(text.as_bytes()),
+        Param::Bytes(Some(bytes)) => ValueRef::Blob(bytes),
+        _ => ValueRef::Null,
+    }
+}
+
+fn cell(value: ValueRef) -> Result<Cell> {
+    let damaged = |what: &str| StoreError::Damaged(format!("a column holds {what}"));
+    Ok(match value {
+        ValueRef::Null => Cell::Null,
+        ValueRef::Integer(number) => Cell::Int(number),
+        ValueRef::Text(bytes) => Cell::Text(str::from_utf8(bytes).map_err(|_| damaged("text that is not UTF-8"))?),
+        ValueRef::Blob(bytes) => Cell::Bytes(bytes),
+        ValueRef::Real(_) => return Err(damaged("a fraction")),
+    })
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> StoreError {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                StoreError::Damaged(format!("{error}; restore it from a backup"))
+            }
+            Some(ErrorCode::ConstraintViolation) => StoreError::Contended(error.to_string()),
+            _ => StoreError::Unavailable(error.to_string()),
+        }
+    }
+}

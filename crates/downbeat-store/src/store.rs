@@ -1,0 +1,176 @@
+//! Opening a store, and its connections.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use downbeat_core::Time;
+use parking_lot::{Condvar, Mutex};
+
+use crate::catalog::Catalog;
+use crate::error::{Result, StoreError};
+use crate::migrations;
+use crate::query::Reader;
+use crate::sql::postgres::{Postgres, Server};
+use crate::sql::sqlite::Sqlite;
+use crate::sql::{Driver, Sql};
+
+const READERS: usize = 6;
+const READER_CACHE_MEGABYTES: u32 = 4;
+const WRITER_CACHE_MEGABYTES: u32 = 64;
+/// Longer than a write's own statement time-out, so that a slow server gets to say so itself.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// What SQLite, which has no clock worth asking, takes for the database's.
+pub type WallClock = Arc<dyn Fn() -> Time + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) enum Location {
+    File(PathBuf, WallClock),
+    Server(Box<Server>),
+}
+
+/// A handle on an open store, with a pool of connections for reading.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    location: Location,
+    id: String,
+    secret: [u8; 32],
+    catalog: Catalog,
+    readers: Mutex<Vec<Option<Sql>>>,
+    reader_returned: Condvar,
+    /// Held for as long as this process is the only one that may use the file.
+    exclusive: Option<File>,
+}
+
+impl Location {
+    pub(crate) fn parse(text: &str, clock: WallClock) -> Result<Location> {
+        match text.split_once("://") {
+            Some(("postgres" | "postgresql", _)) => Ok(Location::Server(Box::new(Server::parse(text)?))),
+            Some((scheme, _)) => Err(StoreError::Unusable(format!(
+                "a store is a file's path or a postgres:// URL, and {scheme}:// is neither"
+            ))),
+            None => Ok(Location::File(text.into(), clock)),
+        }
+    }
+
+    /// Makes this process the only one that may write to a file, for as long as it keeps the result.
+    pub(crate) fn lock(&self) -> Result<Option<File>> {
+        if let Location::File(path, _) = self { lock_beside(path).map(Some) } else { Ok(None) }
+    }
+
+    pub(crate) fn connect(&self, cache_megabytes: u32, patience: Duration) -> Result<Sql> {
+        let driver: Box<dyn Driver> = match self {
+            Location::File(path, clock) => Box::new(Sqlite::open(path, cache_megabytes, clock.clone())?),
+            Location::Server(server) => Box::new(Postgres::new((**server).clone(), patience)),
+        };
+        Ok(Sql(driver))
+    }
+}
+
+impl Store {
+    /// Opens a file or a `postgres://` URL, and creates or migrates the schema. A file serves one process at a time.
+    pub fn open(location: &str, clock: WallClock) -> Result<Store> {
+        let location = Location::parse(location, clock)?;
+        let exclusive = location.lock()?;
+        Store::open_at(location, exclusive)
+    }
+
+    /// Opens a file that several nodes in this process share as they would PostgreSQL, but on a clock that can be
+    /// moved. This is how a cluster is simulated.
+    pub fn open_shared(path: &Path, clock: WallClock) -> Result<Store> {
+        Store::open_at(Location::File(path.into(), clock), None)
+    }
+
+    fn open_at(location: Location, exclusive: Option<File>) -> Result<Store> {
+        let mut sql = location.connect(READER_CACHE_MEGABYTES, PATIENCE)?;
+        migrations::migrate(&mut sql)?;
+        let settings =
+            sql.first("SELECT store_id, secret FROM settings", &[], |row| Ok((row.get()?, row.get::<Vec<u8>>()?)))?;
+        let settings = settings.and_then(|(id, secret)| Some((id, secret.try_into().ok()?)));
+        let (id, secret) = settings.ok_or_else(|| StoreError::Damaged("its settings are missing".into()))?;
+        let readers = Mutex::new((1..READERS).map(|_| None).chain([Some(sql)]).collect());
+        let (catalog, reader_returned) = Default::default();
+        Ok(Store(Arc::new(Shared { location, id, secret, catalog, readers, reader_returned, exclusive })))
+    }
+
+    /// Tells this store from every other, but not from its own backups.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// A key that all nodes share, for tokens that one gives out and another checks.
+    pub fn secret(&self) -> &[u8; 32] {
+        &self.0.secret
+    }
+
+    /// Whether this process is the only node there can be.
+    pub fn is_exclusive(&self) -> bool {
+        self.0.exclusive.is_some()
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self.0.location {
+            Location::File(..) => "sqlite",
+            Location::Server(_) => "postgres",
+        }
+    }
+
+    /// Reads on a pooled connection, blocking until one is free.
+    pub fn read<T, E: From<StoreError>>(&self, read: impl FnOnce(&mut Reader) -> Result<T, E>) -> Result<T, E> {
+        let mut readers = self.0.readers.lock();
+        if self.0.reader_returned.wait_while_for(&mut readers, |readers| readers.is_empty(), PATIENCE).timed_out() {
+            return Err(StoreError::Unavailable("every connection for reading is in use".into()).into());
+        }
+        let mut borrowed = Borrowed { sql: readers.pop().flatten(), pool: &self.0 };
+        drop(readers);
+        let sql = match &mut borrowed.sql {
+            Some(sql) => sql,
+            empty => empty.insert(self.0.location.connect(READER_CACHE_MEGABYTES, PATIENCE)?),
+        };
+        read(&mut Reader { sql, catalog: self.catalog() })
+    }
+
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.0.catalog
+    }
+
+    pub(crate) fn writer(&self) -> Result<Sql> {
+        self.0.location.connect(WRITER_CACHE_MEGABYTES, PATIENCE)
+    }
+
+    pub(crate) fn connect(&self, patience: Duration) -> Result<Sql> {
+        self.0.location.connect(READER_CACHE_MEGABYTES, patience)
+    }
+}
+
+/// Goes back to the pool even if the read panics.
+struct Borrowed<'a> {
+    sql: Option<Sql>,
+    pool: &'a Shared,
+}
+
+impl Drop for Borrowed<'_> {
+    fn drop(&mut self) {
+        self.pool.readers.lock().push(self.sql.take());
+        self.pool.reader_returned.notify_one();
+    }
+}
+
+/// The lock has a file of its own, since closing any handle on the database would drop SQLite's locks.
+fn lock_beside(path: &Path) -> Result<File> {
+    let unusable = |cause: String| StoreError::Unusable(format!("the store {} {cause}", path.display()));
+    let mut name = path.canonicalize().unwrap_or_else(|_| path.into()).into_os_string();
+    name.push("-lock");
+    let file = File::create(name).map_err(|error| unusable(format!("cannot be opened: {error}")))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(unusable(
+            "is in use by another Downbeat process; stop that one, or use PostgreSQL for several nodes".into(),
+        )),
+        Err(TryLockError::Error(error)) => Err(unusable(format!("cannot be locked: {error}"))),
+    }
+}

@@ -1,0 +1,93 @@
+//! The `journal` table: what became of each matched event, packed so that no random key is in an index.
+
+use downbeat_core::event::Event;
+use downbeat_core::key::ScheduleKey;
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Stands for one event at one schedule.
+pub type DuplicateKey = [u8; 16];
+
+/// The discriminants are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Fate {
+    /// It is part of a run.
+    Started = 0,
+    Waiting = 1,
+    Duplicate = 2,
+    /// The schedule was paused, or outside its bounds.
+    Skipped = 3,
+    /// A later event took its place in a debounce.
+    Superseded = 4,
+    /// It was an `until` event, and closed a collection.
+    Closed = 5,
+}
+
+impl Fate {
+    pub const ALL: [Fate; 6] =
+        [Fate::Started, Fate::Waiting, Fate::Duplicate, Fate::Skipped, Fate::Superseded, Fate::Closed];
+
+    pub fn name(self) -> &'static str {
+        ["started", "waiting", "duplicate", "skipped", "superseded", "closed"][self as usize]
+    }
+}
+
+/// An event's id and source, hashed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub id: i64,
+    pub source: u32,
+}
+
+impl Identity {
+    pub fn new(id: &str, source: &str) -> Identity {
+        Identity { id: xxh3_64(id.as_bytes()).cast_signed(), source: xxh3_64(source.as_bytes()) as u32 }
+    }
+
+    pub fn of(event: &Event) -> Identity {
+        Identity::new(event.id(), event.source())
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    /// Only on an event's first entry at a schedule.
+    pub key: Option<DuplicateKey>,
+    pub identity: Identity,
+    pub schedule: ScheduleKey,
+    pub fate: Fate,
+    /// The number of the run, or of the waiting event.
+    pub reference: i64,
+}
+
+const SIZE: usize = 45;
+
+impl Entry {
+    pub fn append_to(&self, bytes: &mut Vec<u8>) {
+        bytes.extend(self.key.unwrap_or_default());
+        bytes.extend(self.identity.id.to_le_bytes());
+        bytes.extend(self.identity.source.to_le_bytes());
+        bytes.extend(self.schedule.0.to_le_bytes());
+        bytes.extend(self.reference.to_le_bytes());
+        bytes.push(self.fate as u8);
+    }
+
+    pub fn all_in(bytes: &[u8]) -> impl Iterator<Item = Entry> {
+        bytes.chunks_exact(SIZE).filter_map(|bytes| {
+            let number = |at: usize| bytes[at..].first_chunk().copied().map(i64::from_le_bytes);
+            Some(Entry {
+                key: bytes.first_chunk().copied().filter(|key| *key != DuplicateKey::default()),
+                identity: Identity { id: number(16)?, source: u32::from_le_bytes(*bytes[24..].first_chunk()?) },
+                schedule: ScheduleKey(number(28)?),
+                reference: number(36)?,
+                fate: *Fate::ALL.get(usize::from(bytes[44]))?,
+            })
+        })
+    }
+}
+
+/// Mixes the schedule into an event's fingerprint, so that each schedule sees the event for itself.
+pub fn duplicate_key(fingerprint: [u8; 16], schedule: ScheduleKey) -> DuplicateKey {
+    (u128::from_le_bytes(fingerprint) ^ xxhash_rust::xxh3::xxh3_128(&schedule.0.to_le_bytes())).to_le_bytes()
+}

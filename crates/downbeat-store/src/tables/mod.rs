@@ -1,0 +1,6 @@
+//! Rows, as they are written and read. No decision is made here.
+
+pub mod journal;
+pub mod runs;
+pub mod schedules;
+pub mod set_aside;

@@ -1,0 +1,125 @@
+//! The `runs` table.
+
+use std::sync::Arc;
+
+use downbeat_core::key::ScheduleKey;
+use downbeat_core::run::Run;
+use downbeat_core::run_id::RunId;
+use downbeat_core::schedule::Revision;
+
+use crate::catalog::Catalog;
+use crate::error::Result;
+use crate::sql::{Param, Row, Sql, params};
+
+/// What [`read`] reads, from `runs r`.
+pub const COLUMNS: &str = "r.id, r.salt, r.schedule, r.revision, r.cause, r.scheduled_at, r.shard, r.previous_slot, r.state, \
+    r.due_at, r.started_at, r.ended_at, r.attempts, r.version, r.tracked, r.reason, r.stop, r.detail, r.events";
+
+/// A run, with the definition that it was recorded under.
+#[derive(Clone, Debug)]
+pub struct StoredRun {
+    pub run: Run,
+    pub revision: Arc<Revision>,
+}
+
+pub fn read(row: &mut Row) -> Result<Run> {
+    let id = RunId { number: row.get()?, salt: row.get()? };
+    let mut run = Run::new(id, row.get()?, row.get()?, row.get()?, row.get()?);
+    (run.shard, run.previous_slot, run.state) = (row.get()?, row.get()?, row.get()?);
+    (run.due_at, run.started_at, run.ended_at) = (row.get()?, row.get()?, row.get()?);
+    (run.attempts, run.version, run.tracked, run.reason, run.stop) =
+        (row.get()?, row.get()?, row.get()?, row.get()?, row.get()?);
+    if let Some(detail) = row.json()? {
+        *run.detail_mut() = detail;
+    }
+    run.events = row.text()?.map(Arc::from);
+    Ok(run)
+}
+
+/// `rest` follows `FROM runs r`.
+pub fn select(sql: &mut Sql, rest: &str, params: &[Param]) -> Result<Vec<Run>> {
+    sql.query(&format!("SELECT {COLUMNS} FROM runs r {rest}"), params, read)
+}
+
+/// Oldest first. `lock` is a lock marker, or empty.
+pub fn by_number(sql: &mut Sql, numbers: impl IntoIterator<Item = i64>, lock: &str) -> Result<Vec<Run>> {
+    let select = format!("SELECT {COLUMNS} FROM runs r {{and rows}} WHERE r.id = $1 {lock}");
+    let mut runs = sql.bulk_query(&select, numbers.into_iter().map(|number| params![number]), read)?;
+    runs.sort_unstable_by_key(|run| run.id);
+    Ok(runs)
+}
+
+pub const LOCK: &str = "{lock UPDATE OF r}";
+
+pub fn with_revisions(sql: &mut Sql, catalog: &Catalog, runs: Vec<Run>) -> Result<Vec<StoredRun>> {
+    let revisions = catalog.get(sql, runs.iter().map(|run| run.revision))?;
+    Ok(runs
+        .into_iter()
+        .filter_map(|run| Some(StoredRun { revision: revisions.get(&run.revision)?.clone(), run }))
+        .collect())
+}
+
+/// The runs of a schedule that have not ended, locked, oldest first.
+pub fn open_of(sql: &mut Sql, schedule: ScheduleKey, after: i64, limit: usize) -> Result<Vec<Run>> {
+    let rest = format!("WHERE r.schedule = $1 AND r.id > $2 AND r.state + 0 < 2 ORDER BY r.id LIMIT $3 {LOCK}");
+    select(sql, &rest, &params![schedule, after, limit])
+}
+
+pub fn detail(run: &Run) -> Option<String> {
+    run.detail().map(|detail| serde_json::to_string(detail).expect("a run's detail has only plain fields"))
+}
+
+pub fn insert<'a>(sql: &mut Sql, runs: impl IntoIterator<Item = &'a Run>) -> Result<()> {
+    let insert = "INSERT INTO runs (id, salt, schedule, revision, shard, cause, scheduled_at, previous_slot, state, due_at, \
+        ended_at, tracked, reason, detail, events, attempts, version) \
+        SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0 {from rows}";
+    sql.bulk(
+        insert,
+        runs.into_iter().map(|run| {
+            let Run {
+                id,
+                schedule,
+                revision,
+                shard,
+                cause,
+                scheduled_at,
+                previous_slot,
+                state,
+                due_at,
+                ended_at,
+                tracked,
+                ..
+            } = *run;
+            let (reason, events) = (run.reason.as_deref(), run.events.as_deref());
+            params![
+                id.number,
+                id.salt,
+                schedule,
+                revision,
+                shard,
+                cause,
+                scheduled_at,
+                previous_slot,
+                state,
+                due_at,
+                ended_at,
+                tracked,
+                reason,
+                detail(run),
+                events
+            ]
+        }),
+    )
+}
+
+/// Stores the progress of runs that have not ended and that nobody has reported on since these copies were read.
+/// Returns the number of each such run, and whether it is tracked.
+pub fn advance<'a>(sql: &mut Sql, runs: impl IntoIterator<Item = &'a Run>) -> Result<Vec<(i64, bool)>> {
+    let update = "UPDATE runs SET version = version + 1, state = $3, due_at = $4, started_at = $5, ended_at = $6, attempts = $7, \
+        reason = $8, detail = $9 {from rows} WHERE id = $1 AND version = $2 AND state + 0 < 2 RETURNING id, tracked";
+    let rows = runs.into_iter().map(|run| {
+        let Run { id, version, state, due_at, started_at, ended_at, attempts, .. } = *run;
+        params![id.number, version, state, due_at, started_at, ended_at, attempts, run.reason.as_deref(), detail(run)]
+    });
+    sql.bulk_query(update, rows, |row| Ok((row.get()?, row.get()?)))
+}

@@ -1,0 +1,114 @@
+//! The `set_aside` table: events that started nothing, kept whole with the reason, so that they can be replayed.
+
+use downbeat_core::Time;
+use downbeat_core::event::Event;
+use downbeat_core::key::ScheduleKey;
+use downbeat_core::run::storable_reason;
+use downbeat_core::schedule::Revision;
+use serde::{Deserialize, Serialize};
+
+use super::journal::Identity;
+use crate::error::{Result, StoreError};
+use crate::sql::{Param, Row, Sql, params};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum AsideKind {
+    /// A Kafka record that is not a CloudEvent.
+    Unreadable,
+    Expired,
+    /// A filter or a correlation key failed on it, it was over a limit, or it would have closed a loop.
+    Refused,
+    /// One of a sample of the events that matched nothing.
+    Unmatched,
+    /// Not an event: Kafka deleted records before they were read.
+    Gap,
+    /// It matched, but a filter failed on it or could be read in two ways.
+    Noted,
+}
+
+impl AsideKind {
+    pub const ALL: [AsideKind; 6] = [
+        AsideKind::Unreadable,
+        AsideKind::Expired,
+        AsideKind::Refused,
+        AsideKind::Unmatched,
+        AsideKind::Gap,
+        AsideKind::Noted,
+    ];
+
+    /// The names are stored.
+    pub fn name(self) -> &'static str {
+        ["unreadable", "expired", "refused", "unmatched", "gap", "noted"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SetAside {
+    pub id: i64,
+    pub kind: AsideKind,
+    pub at: Time,
+    pub id_hash: Option<i64>,
+    pub schedule: Option<ScheduleKey>,
+    pub schedule_name: Option<String>,
+    /// Topic, partition and offset.
+    pub origin: Option<String>,
+    pub reason: String,
+    /// The event in structured mode, or an unreadable record's value.
+    pub body: Vec<u8>,
+    pub replayed_at: Option<Time>,
+}
+
+impl SetAside {
+    /// The id and the time are filled in when it is stored.
+    pub fn record(kind: AsideKind, origin: Option<&str>, reason: &str, body: Vec<u8>) -> SetAside {
+        let (origin, reason) = (origin.map(storable_reason), storable_reason(reason));
+        let (id_hash, schedule, schedule_name, replayed_at) = Default::default();
+        SetAside { id: 0, kind, at: Time::EPOCH, id_hash, schedule, schedule_name, origin, reason, body, replayed_at }
+    }
+
+    pub fn event(kind: AsideKind, event: &Event, revision: Option<&Revision>, reason: &str) -> SetAside {
+        SetAside {
+            id_hash: Some(Identity::of(event).id),
+            schedule: revision.map(|revision| revision.key),
+            schedule_name: revision.map(|revision| revision.schedule.name.to_string()),
+            ..SetAside::record(kind, None, reason, event.json().into())
+        }
+    }
+}
+
+pub fn insert(sql: &mut Sql, records: &[SetAside]) -> Result<()> {
+    let insert = "INSERT INTO set_aside (id, kind, at, id_hash, schedule, schedule_name, origin, reason, body) \
+        SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9 {from rows}";
+    sql.bulk(
+        insert,
+        records.iter().map(|record| {
+            let SetAside { id, kind, at, id_hash, schedule, .. } = *record;
+            let (name, origin) = (record.schedule_name.as_deref(), record.origin.as_deref());
+            params![id, kind.name(), at, id_hash, schedule, name, origin, &*record.reason, &*record.body]
+        }),
+    )
+}
+
+/// `rest` follows `FROM set_aside`.
+pub fn select(sql: &mut Sql, rest: &str, params: &[Param]) -> Result<Vec<SetAside>> {
+    let columns = "id, kind, at, id_hash, schedule, schedule_name, origin, reason, body, replayed_at";
+    sql.query(&format!("SELECT {columns} FROM set_aside {rest}"), params, read)
+}
+
+fn read(row: &mut Row) -> Result<SetAside> {
+    let (id, kind) = (row.get()?, row.text()?);
+    let kind = AsideKind::ALL.into_iter().find(|candidate| Some(candidate.name()) == kind);
+    Ok(SetAside {
+        id,
+        kind: kind.ok_or_else(|| StoreError::Damaged(format!("the set-aside event {id} is of no known kind")))?,
+        at: row.get()?,
+        id_hash: row.get()?,
+        schedule: row.get()?,
+        schedule_name: row.get()?,
+        origin: row.get()?,
+        reason: row.get()?,
+        body: row.get()?,
+        replayed_at: row.get()?,
+    })
+}

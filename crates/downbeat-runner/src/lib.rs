@@ -19,4 +19,5 @@ pub use driver::run;
 pub use error::WorkflowError;
 pub use host::{Checkpoint, Ending, Host, Interrupted, Request, Response, Secret, Start};
 pub use program::Program;
+pub use secrets::lists_host;
 pub use step::Step;

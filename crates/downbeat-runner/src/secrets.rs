@@ -36,6 +36,21 @@ const NOT_SOUGHT: [&str; 11] = [
     "endpoints",
 ];
 
+/// Whether a URL's host is among `hosts`, each written `host`, `host:port`, `*.domain` or `*`.
+pub fn lists_host(hosts: &[String], url: &Url) -> bool {
+    let names = [url.host_str().unwrap_or_default(), &with_port(url)];
+    hosts.iter().map(|listed| listed.trim().to_ascii_lowercase()).any(|listed| {
+        names.iter().any(|name| match listed.strip_prefix('*') {
+            Some(domain) => domain.is_empty() || domain.starts_with('.') && name.ends_with(domain),
+            None => **name == listed,
+        })
+    })
+}
+
+fn with_port(url: &Url) -> String {
+    format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default())
+}
+
 /// One string, number or boolean of a secret.
 struct Part {
     /// Which of the vault's secrets it is from.
@@ -204,19 +219,12 @@ impl Vault {
     }
 
     pub fn check_destination(&self, carries: &[usize], url: &Url) -> Fallible<()> {
-        let host = url.host_str().unwrap_or_default();
-        let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
-        let admits = |listed: &String| {
-            let listed = listed.trim().to_ascii_lowercase();
-            [host, &with_port].iter().any(|name| match listed.strip_prefix('*') {
-                Some(domain) => domain.is_empty() || domain.starts_with('.') && name.ends_with(domain),
-                None => **name == listed,
-            })
-        };
-        let barred = carries.iter().map(|secret| &self.secrets[*secret]).find(|(_, hosts)| !hosts.iter().any(admits));
+        let barred = carries.iter().map(|secret| &self.secrets[*secret]).find(|(_, hosts)| !lists_host(hosts, url));
         barred.map_or(Ok(()), |(name, _)| {
-            let detail =
-                format!("the secret {name:?} may not be sent to {with_port}; add that to its hosts if it should be");
+            let detail = format!(
+                "the secret {name:?} may not be sent to {}; add that to its hosts if it should be",
+                with_port(url)
+            );
             Err(Standard::Authorization.error(detail))
         })
     }

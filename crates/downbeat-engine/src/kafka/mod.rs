@@ -84,7 +84,8 @@ impl Consumers {
             return Err(Invalid::new(format!("the number of Kafka consumers must be from 1 to {MAX_CONSUMERS}")));
         }
         let group = settings.group.clone().unwrap_or_else(|| format!("downbeat-{}", intake.store_id()));
-        let is_classic = !settings.properties.iter().any(|(name, value)| name == "group.protocol" && value == "consumer");
+        let is_classic =
+            !settings.properties.iter().any(|(name, value)| name == "group.protocol" && value == "consumer");
         let timing = if is_classic { &CLASSIC_GROUP[..] } else { &[] };
         let consumer_config = settings.config(&[&CONSUMER, timing, &[("group.id", &group)]].concat())?;
         let group = consumer_config.get("group.id").unwrap_or_default().to_owned();
@@ -93,7 +94,8 @@ impl Consumers {
 
         let count = if subscriptions.is_empty() { 0 } else { settings.consumers };
         let (beginning, board, stopping) = Default::default();
-        let shared = Arc::new(Shared { settings, subscriptions, consumer_config, surveyor, beginning, intake, board, stopping });
+        let shared =
+            Arc::new(Shared { settings, subscriptions, consumer_config, surveyor, beginning, intake, board, stopping });
         let (surveying, consuming) = (watch::Sender::new(()), watch::Sender::new(()));
         let for_workers = Arc::clone(&shared);
         let workers = SyncArbiter::start(count + 1, move || Worker(Arc::clone(&for_workers)));
@@ -186,5 +188,8 @@ impl Handler<Job> for Worker {
 }
 
 fn positions(offsets: &survey::Offsets) -> Vec<Position> {
-    offsets.iter().map(|((topic, partition), &next)| Position { topic: topic.clone(), partition: *partition, next }).collect()
+    offsets
+        .iter()
+        .map(|((topic, partition), &next)| Position { topic: topic.clone(), partition: *partition, next })
+        .collect()
 }

@@ -58,16 +58,16 @@ impl Producer {
     }
 
     /// Queues the record at once, so records keep the order of the calls. The future borrows nothing.
-    pub fn send<N: AsRef<str>, V: AsRef<[u8]>>(
+    pub fn send(
         &self,
         topic: &str,
         key: Option<&[u8]>,
-        headers: &[(N, V)],
+        headers: &[(String, &str)],
         payload: &[u8],
         timeout: Duration,
-    ) -> impl Future<Output = Result<(), SendError>> + Send + use<N, V> {
+    ) -> impl Future<Output = Result<(), SendError>> + Send + use<> {
         let headers = headers.iter().fold(OwnedHeaders::new_with_capacity(headers.len()), |all, (name, value)| {
-            all.insert(Header { key: name.as_ref(), value: Some(value.as_ref()) })
+            all.insert(Header { key: name, value: Some(*value) })
         });
         let (reply, delivered) = oneshot::channel();
         let record = BaseRecord::with_opaque_to(topic, Box::new(reply)).payload(payload).headers(headers);
@@ -75,7 +75,11 @@ impl Producer {
         async move {
             queued?;
             let unanswered = || SendError { reason: format!("Kafka did not answer within {timeout:?}"), retry: true };
-            tokio::time::timeout(timeout, delivered).await.ok().and_then(Result::ok).unwrap_or_else(|| Err(unanswered()))
+            tokio::time::timeout(timeout, delivered)
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .unwrap_or_else(|| Err(unanswered()))
         }
     }
 
@@ -86,7 +90,8 @@ impl Producer {
         let failure = client.context().failure(record.topic, &error);
         // An idempotent producer that has lost track of its sequence refuses everything from then on.
         if client.client().fatal_error().is_some() {
-            *client = connect(&self.config).map_err(|invalid| SendError { reason: invalid.to_string(), retry: true })?;
+            *client =
+                connect(&self.config).map_err(|invalid| SendError { reason: invalid.to_string(), retry: true })?;
         }
         Err(failure)
     }
@@ -109,7 +114,9 @@ struct Deliveries(Context);
 
 impl Deliveries {
     fn failure(&self, topic: &str, error: &KafkaError) -> SendError {
-        use RDKafkaErrorCode::{InvalidRecord, InvalidTopic, MessageBatchTooLarge, MessageSizeTooLarge, MessageTimedOut};
+        use RDKafkaErrorCode::{
+            InvalidRecord, InvalidTopic, MessageBatchTooLarge, MessageSizeTooLarge, MessageTimedOut,
+        };
         let code = error.rdkafka_error_code();
         let cause = if code == Some(MessageTimedOut) { self.0.explain(error) } else { error.to_string() };
         let is_final = matches!(code, Some(InvalidRecord | InvalidTopic | MessageBatchTooLarge | MessageSizeTooLarge));

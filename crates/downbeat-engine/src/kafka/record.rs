@@ -36,6 +36,10 @@ pub(super) fn read(message: &BorrowedMessage, topic: &str, is_plain: bool, share
     }));
     read.unwrap_or_else(|_| Err("reading it failed; are its header names UTF-8?".into())).unwrap_or_else(|reason| {
         let body = record.value.unwrap_or_default();
-        Item::Unreadable(Unreadable { origin: record.origin(), reason, body: body[..body.len().min(max_bytes)].to_vec() })
+        Item::Unreadable(Unreadable {
+            origin: record.origin(),
+            reason,
+            body: body[..body.len().min(max_bytes)].to_vec(),
+        })
     })
 }

@@ -51,7 +51,8 @@ impl<'a> Session<'a> {
     pub fn run(shared: &Shared, number: usize) -> Result<(), Failure> {
         let consumer: BaseConsumer<Context> = shared.consumer_config.create_with_context(Context::default())?;
         let (cursors, load) = Default::default();
-        let mut session = Session { shared, number, consumer: &consumer, cursors, load, flight: None, has_problem: true };
+        let mut session =
+            Session { shared, number, consumer: &consumer, cursors, load, flight: None, has_problem: true };
         consumer.subscribe(&shared.subscriptions.iter().map(|entry| entry.text.as_str()).collect::<Vec<_>>())?;
         let result = session.consume();
         session.flush();
@@ -103,7 +104,9 @@ impl<'a> Session<'a> {
         let Some(cursor) = cursor.filter(|cursor| cursor.blocked.is_none()) else { return Ok(()) };
         match record::read(message, topic, cursor.is_plain, self.shared) {
             Item::Event(event, prepared) if self.shared.intake.is_blocked(&prepared) => {
-                tracing::warn!("Kafka, {topic}/{number}: paused at offset {offset} until a schedule's backlog has room");
+                tracing::warn!(
+                    "Kafka, {topic}/{number}: paused at offset {offset} until a schedule's backlog has room"
+                );
                 cursor.blocked = Some((event, offset));
                 self.consumer.pause(&list([((topic.to_owned(), number), offset)])?)?;
             }
@@ -116,7 +119,9 @@ impl<'a> Session<'a> {
     }
 
     fn handle(&mut self, error: KafkaError) -> Result<(), Failure> {
-        use RDKafkaErrorCode::{AllBrokersDown, AutoOffsetReset, BrokerTransportFailure, Resolve, UnknownTopicOrPartition};
+        use RDKafkaErrorCode::{
+            AllBrokersDown, AutoOffsetReset, BrokerTransportFailure, Resolve, UnknownTopicOrPartition,
+        };
         let explained = self.consumer.context().explain(&error);
         match error {
             KafkaError::MessageConsumption(AutoOffsetReset) => {
@@ -126,7 +131,9 @@ impl<'a> Session<'a> {
                 return Err("an offset was out of range".into());
             }
             // The survey reports these, and also sees when they are over.
-            KafkaError::MessageConsumption(AllBrokersDown | BrokerTransportFailure | Resolve | UnknownTopicOrPartition) => {}
+            KafkaError::MessageConsumption(
+                AllBrokersDown | BrokerTransportFailure | Resolve | UnknownTopicOrPartition,
+            ) => {}
             KafkaError::MessageConsumption(_) => {
                 self.has_problem = true;
                 self.shared.report_consumer(self.number, Some(explained));
@@ -145,7 +152,8 @@ impl<'a> Session<'a> {
     fn follow_group(&mut self) -> Result<(), Failure> {
         let Some(mut change) = self.consumer.context().change.lock().clone() else { return Ok(()) };
         let elements = change.partitions.elements();
-        let partitions: Vec<Partition> = elements.iter().map(|found| (found.topic().to_owned(), found.partition())).collect();
+        let partitions: Vec<Partition> =
+            elements.iter().map(|found| (found.topic().to_owned(), found.partition())).collect();
         // So that whoever reads these partitions next finds their positions current.
         self.flush();
         if change.gained {
@@ -193,7 +201,9 @@ impl<'a> Session<'a> {
 
     fn send(&mut self) {
         if !self.load.is_empty() {
-            let positions = self.offsets(|cursor| (std::mem::replace(&mut cursor.sent, cursor.read) != cursor.read).then_some(cursor.read));
+            let positions = self.offsets(|cursor| {
+                (std::mem::replace(&mut cursor.sent, cursor.read) != cursor.read).then_some(cursor.read)
+            });
             self.flight = Some(Flight::start(take(&mut self.load), positions, self.shared));
         }
     }
@@ -223,7 +233,9 @@ impl<'a> Session<'a> {
 
     /// Shows the stored positions in the status, and to lag tools through the group.
     fn publish(&mut self) {
-        let moved = self.offsets(|cursor| (cursor.committed.replace(cursor.stored) != Some(cursor.stored)).then_some(cursor.stored));
+        let moved = self.offsets(|cursor| {
+            (cursor.committed.replace(cursor.stored) != Some(cursor.stored)).then_some(cursor.stored)
+        });
         if !moved.is_empty()
             && let Err(error) = list(moved).and_then(|moved| self.consumer.commit(&moved, CommitMode::Async))
         {
@@ -239,14 +251,21 @@ impl<'a> Session<'a> {
             };
             PartitionStatus { topic: topic.clone(), partition, position, lag: None, paused }
         };
-        let all = self.cursors.iter().flat_map(|(topic, cursors)| cursors.iter().map(|(number, cursor)| status(topic, *number, cursor)));
+        let all = self
+            .cursors
+            .iter()
+            .flat_map(|(topic, cursors)| cursors.iter().map(|(number, cursor)| status(topic, *number, cursor)));
         self.shared.board.set_partitions(self.number, all.collect());
     }
 
     fn offsets(&mut self, mut pick: impl FnMut(&mut Cursor) -> Option<i64>) -> Offsets {
         let mut offsets = Offsets::new();
         for (topic, cursors) in &mut self.cursors {
-            offsets.extend(cursors.iter_mut().filter_map(|(number, cursor)| pick(cursor).map(|next| ((topic.clone(), *number), next))));
+            offsets.extend(
+                cursors
+                    .iter_mut()
+                    .filter_map(|(number, cursor)| pick(cursor).map(|next| ((topic.clone(), *number), next))),
+            );
         }
         offsets
     }

@@ -70,7 +70,10 @@ impl Default for KafkaSettings {
 
 impl fmt::Debug for KafkaSettings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("KafkaSettings").field("brokers", &self.brokers).field("topics", &self.topics).finish_non_exhaustive()
+        f.debug_struct("KafkaSettings")
+            .field("brokers", &self.brokers)
+            .field("topics", &self.topics)
+            .finish_non_exhaustive()
     }
 }
 
@@ -80,8 +83,11 @@ impl KafkaSettings {
         if self.brokers.trim().is_empty() {
             return Err(Invalid::new("no Kafka broker is set").fix("give --kafka-brokers host:port"));
         }
-        if let Some((name, _)) = self.properties.iter().find(|(name, _)| FIXED.contains(&name.trim_start_matches("topic."))) {
-            let invalid = Invalid::new(format!("the Kafka property {name:?} cannot be set, because delivery depends on it"));
+        if let Some((name, _)) =
+            self.properties.iter().find(|(name, _)| FIXED.contains(&name.trim_start_matches("topic.")))
+        {
+            let invalid =
+                Invalid::new(format!("the Kafka property {name:?} cannot be set, because delivery depends on it"));
             return Err(invalid.fix("remove it"));
         }
         let given = self.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
@@ -95,7 +101,8 @@ impl KafkaSettings {
 
     pub(super) fn subscriptions(&self) -> Result<Vec<Subscription>, Invalid> {
         let plain = self.plain_topics.iter().map(|text| Subscription::new(text, true));
-        let mut all: Vec<_> = plain.chain(self.topics.iter().map(|text| Subscription::new(text, false))).collect::<Result<_, _>>()?;
+        let mut all: Vec<_> =
+            plain.chain(self.topics.iter().map(|text| Subscription::new(text, false))).collect::<Result<_, _>>()?;
         all.sort_by(|a, b| a.text.cmp(&b.text));
         all.dedup_by(|a, b| a.text == b.text);
         Ok(all)
@@ -108,8 +115,10 @@ pub(super) fn refusal(error: KafkaError) -> Invalid {
         KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, _, name, _) => {
             Invalid::new(format!("unknown Kafka property {name:?}")).fix("use librdkafka's name for it, not Java's")
         }
-        KafkaError::ClientConfig(_, _, name, _) => Invalid::new(format!("the Kafka property {name:?} cannot have that value"))
-            .fix("see librdkafka's CONFIGURATION.md for its values"),
+        KafkaError::ClientConfig(_, _, name, _) => {
+            Invalid::new(format!("the Kafka property {name:?} cannot have that value"))
+                .fix("see librdkafka's CONFIGURATION.md for its values")
+        }
         other => Invalid::new(format!("the Kafka settings cannot be used: {other}")),
     }
 }
@@ -119,7 +128,8 @@ pub(super) fn check_topic(name: &str) -> Result<(), Invalid> {
     if (1..=MAX_TOPIC_BYTES).contains(&name.len()) && name.bytes().all(is_allowed) {
         return Ok(());
     }
-    Err(Invalid::new(format!("{name:?} is not a Kafka topic name")).fix("use letters, digits, dots, dashes and underscores"))
+    Err(Invalid::new(format!("{name:?} is not a Kafka topic name"))
+        .fix("use letters, digits, dots, dashes and underscores"))
 }
 
 /// One entry of the topic lists.
@@ -136,7 +146,8 @@ impl Subscription {
             let fault = |error| Invalid::new(format!("the topic pattern {text:?} does not compile: {error}"));
             Some(Regex::new(text).map_err(fault)?)
         } else {
-            check_topic(text).map_err(|invalid| invalid.fix("write a topic's name, or a pattern that starts with ^"))?;
+            check_topic(text)
+                .map_err(|invalid| invalid.fix("write a topic's name, or a pattern that starts with ^"))?;
             None
         };
         Ok(Subscription { text: text.to_owned(), pattern, is_plain })
@@ -171,9 +182,13 @@ mod tests {
     #[test]
     fn topic_lists_take_names_and_patterns() {
         let list = |topics: &[&str]| topics.iter().map(|&topic| topic.to_owned()).collect();
-        let read = |topics, plain| KafkaSettings { topics: list(topics), plain_topics: list(plain), ..KafkaSettings::default() }.subscriptions();
+        let read = |topics, plain| {
+            KafkaSettings { topics: list(topics), plain_topics: list(plain), ..KafkaSettings::default() }
+                .subscriptions()
+        };
         let found = read(&["^.*s", " a.b"], &["a.b"]).unwrap();
-        let covering = |topic| found.iter().filter(|entry| entry.covers(topic)).map(|entry| entry.is_plain).collect::<Vec<_>>();
+        let covering =
+            |topic| found.iter().filter(|entry| entry.covers(topic)).map(|entry| entry.is_plain).collect::<Vec<_>>();
         assert_eq!((covering("a.b"), covering("orders")), (vec![true], vec![false]));
         assert!(covering("axb").is_empty() && covering("__consumer_offsets").is_empty());
         assert!(read(&["orders*"], &[]).is_err() && read(&["^("], &[]).is_err());

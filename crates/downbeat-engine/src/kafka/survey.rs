@@ -26,7 +26,8 @@ impl Shared {
     /// Brings the status up to date. Returns whether every subscription has begun.
     pub(super) fn survey(&self, all_begun: bool) -> bool {
         let survey = || -> Result<bool, Failure> {
-            let all_begun = all_begun || self.begin().map(|stored| self.subscriptions.iter().all(|entry| has_begun(entry, &stored)))?;
+            let all_begun = all_begun
+                || self.begin().map(|stored| self.subscriptions.iter().all(|entry| has_begun(entry, &stored)))?;
             let mut partitions = Vec::new();
             for entry in &self.subscriptions {
                 partitions.extend(self.partitions(entry)?.unwrap_or_default());
@@ -46,7 +47,8 @@ impl Shared {
             stored = self.begin()?;
         }
         let position = |partition: Partition| {
-            let is_new = || self.subscriptions.iter().all(|entry| !entry.covers(&partition.0) || has_begun(entry, &stored));
+            let is_new =
+                || self.subscriptions.iter().all(|entry| !entry.covers(&partition.0) || has_begun(entry, &stored));
             let next = stored.get(&partition).copied().or_else(|| is_new().then_some(0));
             let next = next.ok_or_else(|| format!("cannot tell yet where topic {:?} begins", partition.0))?;
             Ok((partition, next))
@@ -66,7 +68,10 @@ impl Shared {
             } else {
                 format!("the partition now ends before offset {next}, so it was truncated or created again")
             };
-            let gap = Gap { origin: format!("{}/{}/{next}", partition.0, partition.1), reason: format!("{cause}; resuming at {first}") };
+            let gap = Gap {
+                origin: format!("{}/{}/{next}", partition.0, partition.1),
+                reason: format!("{cause}; resuming at {first}"),
+            };
             tracing::warn!("Kafka, {}: {}", gap.origin, gap.reason);
             gap
         };
@@ -81,7 +86,8 @@ impl Shared {
         let from = if self.settings.from == StartFrom::Latest { Offset::End } else { Offset::Beginning };
         for entry in self.subscriptions.iter().filter(|entry| !has_begun(entry, &stored)) {
             let Some(mut partitions) = self.partitions(entry)? else { continue };
-            let is_followed = |topic: &str| self.subscriptions.iter().any(|other| other.covers(topic) && has_begun(other, &stored));
+            let is_followed =
+                |topic: &str| self.subscriptions.iter().any(|other| other.covers(topic) && has_begun(other, &stored));
             partitions.retain(|partition| !stored.contains_key(partition) && !is_followed(&partition.0));
             first.extend(self.offsets(partitions, from)?);
             first.insert((entry.text.clone(), BEGUN), 0);
@@ -102,7 +108,8 @@ impl Shared {
             .iter()
             .flat_map(|topic| topic.partitions().iter().map(|partition| (topic.name().to_owned(), partition.id())))
             .collect();
-        let problem = refusal.map(|code| code.to_string()).or_else(|| partitions.is_empty().then(|| "no such topic".into()));
+        let problem =
+            refusal.map(|code| code.to_string()).or_else(|| partitions.is_empty().then(|| "no such topic".into()));
         self.board.report(&format!("topic {}", entry.text), problem);
         Ok(refusal.is_none().then_some(partitions))
     }
@@ -125,7 +132,10 @@ impl Shared {
         offsets.collect()
     }
 
-    fn ask<T>(&self, question: impl FnOnce(&BaseConsumer<Context>) -> rdkafka::error::KafkaResult<T>) -> Result<T, Failure> {
+    fn ask<T>(
+        &self,
+        question: impl FnOnce(&BaseConsumer<Context>) -> rdkafka::error::KafkaResult<T>,
+    ) -> Result<T, Failure> {
         let answer = question(&self.surveyor);
         // Each poll takes one queued log line or error, and an empty queue looks the same as a log line.
         for _ in 0..200 {

@@ -1,0 +1,118 @@
+//! The dispatcher's work that nobody asks for: following the lease, loading shards, the inbox, expiry and pruning.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use downbeat_core::key::Shard;
+
+use super::{Dispatcher, Notice, Step};
+
+/// Sweeps take a two-hundredth of the time at most, and come no more often than this.
+const SWEEP_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Chores {
+    poll: bool,
+    advance_joins: bool,
+    prune: bool,
+    sweep_at: Instant,
+    announced_armed: bool,
+}
+
+impl Chores {
+    pub fn new() -> Chores {
+        Chores {
+            poll: true,
+            advance_joins: true,
+            prune: true,
+            sweep_at: Instant::now() + SWEEP_PAUSE,
+            announced_armed: false,
+        }
+    }
+}
+
+impl Dispatcher {
+    pub(super) fn follow_lease(&mut self) -> Step {
+        let mut queues = self.node.mailbox.queues();
+        let (share, reload, beat) =
+            (queues.share.take(), std::mem::take(&mut queues.reload), std::mem::take(&mut queues.beat));
+        drop(queues);
+        if beat {
+            (self.chores.poll, self.chores.advance_joins, self.chores.prune) = (true, true, true);
+        }
+        if reload {
+            self.courier.forget_reported();
+            self.ledger.recover();
+        }
+        let Some(share) = share else { return Ok(false) };
+        let is_kept = |shard: &Shard| share.node == self.share.node && share.keep.contains(shard);
+        let gone: Vec<Shard> = self.share.keep.iter().copied().filter(|shard| !is_kept(shard)).collect();
+        let taken: Vec<Shard> = gone.iter().copied().filter(|shard| !share.surplus.contains(shard)).collect();
+        if !gone.is_empty() || share.keep.len() != self.share.keep.len() {
+            tracing::info!(
+                shards = share.keep.len(),
+                handed_over = share.surplus.len(),
+                lost = taken.len(),
+                "the node's share changed"
+            );
+        }
+        self.ledger.hold(&share);
+        if !gone.is_empty() {
+            self.registry.do_send(Notice::Lost(gone));
+        }
+        if !taken.is_empty() {
+            self.courier.abandon(taken);
+        }
+        self.node.tenure.working_as.store(share.node, SeqCst);
+        self.share = share;
+        if self.share.surplus.is_empty() {
+            self.node.metrics.shards_held.set(self.share.keep.len() as i64);
+            return Ok(false);
+        }
+        self.hand_over()
+    }
+
+    /// Attempts that are out finish here. Their reports reach the next holder through its inbox.
+    fn hand_over(&mut self) -> Step {
+        let in_flight = self.courier.hand_over(self.share.surplus.clone());
+        self.ledger.release(&self.share.surplus, &in_flight, self.node.settings.request_timeout)?;
+        self.node.metrics.shards_held.set(self.share.keep.len() as i64);
+        Ok(true)
+    }
+
+    pub(super) fn load_shards(&mut self) -> Step {
+        if self.ledger.is_loading() {
+            return self.ledger.load_some().map(|()| true);
+        }
+        if self.share.complete && !std::mem::replace(&mut self.chores.announced_armed, true) {
+            self.registry.do_send(Notice::AllArmed);
+        }
+        Ok(false)
+    }
+
+    pub(super) fn read_inbox(&mut self) -> Step {
+        if !(std::mem::take(&mut self.chores.poll) || self.ledger.has_own_mail()) {
+            return Ok(false);
+        }
+        self.chores.poll = self.ledger.poll()?;
+        Ok(true)
+    }
+
+    pub(super) fn do_chores(&mut self) -> Step {
+        let (chores, ledger, metrics) = (&mut self.chores, &mut self.ledger, &self.node.metrics);
+        let worked = chores.advance_joins || chores.prune;
+        if std::mem::take(&mut chores.advance_joins) {
+            chores.advance_joins = ledger.advance_joins()?;
+            metrics.waiting_events.set(ledger.waiting_events() as i64);
+            metrics.duplicate_window.set(ledger.duplicate_window().as_secs_f64());
+        }
+        if std::mem::take(&mut chores.prune) {
+            chores.prune = ledger.prune()?;
+        }
+        let began = Instant::now();
+        if worked && began >= chores.sweep_at && !ledger.is_loading() {
+            ledger.sweep()?;
+            chores.sweep_at = began + SWEEP_PAUSE.max(began.elapsed() * 200);
+        }
+        Ok(worked)
+    }
+}

@@ -1,0 +1,190 @@
+//! How each kind of work is cut into groups for one commit each. A group is whatever came while the last committed.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use downbeat_core::key::ScheduleKey;
+use downbeat_store::ledger::Report;
+use downbeat_store::{Ledger, Refusal, StoreError};
+
+use super::{Dispatcher, Step};
+
+const GROUP: usize = 4000;
+/// Plain endings gather for this long, which saves most of their commits.
+const ENDINGS_GATHER: Duration = Duration::from_millis(10);
+/// While this many plain endings come in a [`BURST_SPAN`], the processor is better spent on the starts behind them.
+const BURST: usize = 200;
+const BURST_SPAN: Duration = Duration::from_millis(20);
+/// A crash sends again what has been delivered but not recorded as such, so even in a burst endings wait no longer.
+const ENDINGS_WAIT: Duration = Duration::from_secs(2);
+
+/// Takes items from the front until they weigh a group.
+fn take_group<T>(queue: &mut VecDeque<T>, weight: impl Fn(&T) -> usize) -> Vec<T> {
+    let (mut count, mut total) = (0, 0);
+    while count < queue.len() && total < GROUP {
+        (count, total) = (count + 1, total + weight(&queue[count]));
+    }
+    queue.drain(..count).collect()
+}
+
+/// Commits `items` together, or one by one if a damaged row among them would hold up the rest. Gives nothing for such a row.
+fn around_damage<I, T>(
+    ledger: &mut Ledger,
+    items: &[I],
+    commit: impl Fn(&mut Ledger, &[I]) -> Result<Vec<T>, StoreError>,
+) -> Result<Vec<Option<T>>, StoreError> {
+    match commit(ledger, items) {
+        Err(StoreError::Damaged(_)) if items.len() > 1 => {}
+        result => return Ok(result?.into_iter().map(Some).collect()),
+    }
+    let singly: Vec<_> = items.chunks(1).map(|item| commit(ledger, item).map(|mut results| results.pop())).collect();
+    match singly.iter().all(Result::is_err) {
+        true => singly.into_iter().collect(),
+        false => Ok(singly
+            .into_iter()
+            .map(|result| result.inspect_err(|error| tracing::error!(%error, "passing over a row")).ok().flatten())
+            .collect()),
+    }
+}
+
+impl Dispatcher {
+    /// Schedules go in the order of their keys, which keeps each commit to a few pages of the store.
+    pub(super) fn settle_due(&mut self) -> Step {
+        let mut queues = self.node.mailbox.queues();
+        if queues.due.is_empty() || self.ledger.is_on_hold() {
+            return Ok(false);
+        }
+        let in_turn = queues.due.range(self.next_due..).chain(queues.due.range(..self.next_due));
+        let keys: Vec<ScheduleKey> = in_turn.take(GROUP).copied().collect();
+        keys.iter().for_each(|key| _ = queues.due.remove(key));
+        drop(queues);
+        self.next_due = keys.last().map_or(self.next_due, |last| ScheduleKey(last.0 + 1));
+        let began = Instant::now();
+        let settled = around_damage(&mut self.ledger, &keys, |ledger, keys| Ok(vec![ledger.settle(keys)?]));
+        self.node.metrics.commits.observe(began.elapsed().as_secs_f64());
+        if !settled.as_ref().is_ok_and(|settled| !settled.contains(&Some(false))) {
+            self.node.mailbox.queues().due.extend(keys);
+        }
+        settled.map(|_| true)
+    }
+
+    pub(super) fn store_reports(&mut self) -> Step {
+        let mut queues = self.node.mailbox.queues();
+        let (reports, waiting): (Vec<_>, Vec<_>) = take_group(&mut queues.reports, |_| 1).into_iter().unzip();
+        let rereads = std::mem::take(&mut queues.rereads);
+        drop(queues);
+        if reports.is_empty() && rereads.is_empty() {
+            return Ok(false);
+        }
+        let reread = if rereads.is_empty() { Ok(()) } else { self.ledger.reread(&rereads) };
+        match &reread {
+            Ok(()) => self.pass_on(rereads.into_iter().map(|(_, number)| number).collect()),
+            Err(_) => self.node.mailbox.queues().rereads.extend(rereads),
+        }
+        match reread.and_then(|()| self.commit_reports(&reports)) {
+            Ok(continues) => {
+                let answers = waiting.into_iter().zip(continues);
+                answers.for_each(|(runner, continues)| _ = runner.map(|runner| runner.send(continues == Some(true))));
+                Ok(true)
+            }
+            Err(error) => {
+                let mut queues = self.node.mailbox.queues();
+                reports.into_iter().zip(waiting).rev().for_each(|reported| queues.reports.push_front(reported));
+                Err(error)
+            }
+        }
+    }
+
+    /// Starts come before completions.
+    pub(super) fn store_plain_endings(&mut self) -> Step {
+        let queues = self.node.mailbox.queues();
+        let endings = &queues.plain_endings;
+        let Some((oldest, _)) = endings.front() else { return Ok(false) };
+        let in_burst = endings.iter().nth_back(BURST).is_some_and(|(at, _)| at.elapsed() < BURST_SPAN);
+        let gathering = endings.len() < GROUP && self.endings_stored_at.elapsed() < ENDINGS_GATHER;
+        if gathering || ((in_burst || queues.due.len() > GROUP) && oldest.elapsed() < ENDINGS_WAIT) {
+            return Ok(false);
+        }
+        drop(queues);
+        self.store_oldest_endings()
+    }
+
+    pub(super) fn store_oldest_endings(&mut self) -> Step {
+        let taken = take_group(&mut self.node.mailbox.queues().plain_endings, |_| 1);
+        let (times, reports): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
+        let committed = self.commit_reports(&reports);
+        self.endings_stored_at = Instant::now();
+        if committed.is_err() {
+            let mut queues = self.node.mailbox.queues();
+            times.into_iter().zip(reports).rev().for_each(|ending| queues.plain_endings.push_front(ending));
+        }
+        committed.map(|results| !results.is_empty())
+    }
+
+    fn commit_reports(&mut self, reports: &[Report]) -> Result<Vec<Option<bool>>, StoreError> {
+        if reports.is_empty() {
+            return Ok(Vec::new());
+        }
+        let continues = around_damage(&mut self.ledger, reports, Ledger::report)?;
+        self.pass_on(reports.iter().filter(|report| !report.continuing).map(|report| report.run.id.number).collect());
+        Ok(continues)
+    }
+
+    pub(super) fn take_events(&mut self) -> Step {
+        let taken = take_group(&mut self.node.mailbox.queues().intake, |(batch, _)| batch.events.len().max(1));
+        let (batches, replies): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
+        if batches.is_empty() {
+            return Ok(false);
+        }
+        let began = Instant::now();
+        let result = self.ledger.intake(&batches);
+        self.node.metrics.commits.observe(began.elapsed().as_secs_f64());
+        self.pass_on(Vec::new());
+        replies.into_iter().for_each(|reply| drop(reply.send(result.clone())));
+        result.map(|()| true)
+    }
+
+    pub(super) fn save(&mut self) -> Step {
+        let mut queues = self.node.mailbox.queues();
+        let sharing = queues.saves.iter().take_while(|(request, _)| request.can_share()).count();
+        let together = sharing.max(1).min(queues.saves.len());
+        let mut later = queues.saves.split_off(together);
+        let (requests, replies): (Vec<_>, Vec<_>) =
+            take_group(&mut queues.saves, |(request, _)| request.weight()).into_iter().unzip();
+        queues.saves.append(&mut later);
+        drop(queues);
+        if requests.is_empty() {
+            return Ok(false);
+        }
+        let results = self.ledger.save(&requests);
+        self.answer(replies, results)
+    }
+
+    pub(super) fn complete(&mut self) -> Step {
+        let (completions, replies): (Vec<_>, Vec<_>) =
+            take_group(&mut self.node.mailbox.queues().completions, |_| 1).into_iter().unzip();
+        if completions.is_empty() {
+            return Ok(false);
+        }
+        let results =
+            self.ledger.complete(&completions).unwrap_or_else(|refusal| vec![Err(refusal); completions.len()]);
+        self.answer(replies, results)
+    }
+
+    pub(super) fn run_job(&mut self) -> Step {
+        let job = self.node.mailbox.queues().jobs.pop_front();
+        Ok(job.map(|job| job(Ok(&mut self.ledger))).is_some())
+    }
+
+    fn answer<T>(
+        &mut self,
+        replies: Vec<tokio::sync::oneshot::Sender<Result<T, Refusal>>>,
+        results: Vec<Result<T, Refusal>>,
+    ) -> Step {
+        let failure =
+            if let Some(Err(Refusal::Store(error))) = results.first() { Err(error.clone()) } else { Ok(true) };
+        self.pass_on(Vec::new());
+        replies.into_iter().zip(results).for_each(|(reply, result)| drop(reply.send(result)));
+        failure
+    }
+}

@@ -1,0 +1,97 @@
+//! All that an operator can set.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use downbeat_runner::Secret;
+pub use downbeat_store::ledger::History;
+use url::Url;
+
+use crate::clock::{Clock, SystemClock};
+pub use crate::kafka::KafkaSettings;
+
+#[derive(Clone)]
+pub struct Settings {
+    /// A file's path, or a `postgres://` URL.
+    pub store: String,
+    pub node_name: String,
+    pub clock: Arc<dyn Clock>,
+    pub lease: Duration,
+    /// Holds every start until an operator releases them.
+    pub paused: bool,
+    /// How long a shutdown waits for attempts that are out.
+    pub drain: Duration,
+    /// Where this node's API listens. No outbound call may go there.
+    pub listen: Option<SocketAddr>,
+    /// The root of the API as targets reach it, for completion callbacks.
+    pub public_url: String,
+    pub conductor: Option<ConductorSettings>,
+    pub kafka: Option<KafkaSettings>,
+    pub secrets: BTreeMap<String, Secret>,
+    /// If there are any, the only hosts that outbound calls may go to: `host`, `host:port` or `*.domain`.
+    pub allowed_hosts: Vec<String>,
+    /// How long a target has to answer, unless the schedule has a `timeout`.
+    pub request_timeout: Duration,
+    /// For each HTTP target that `limits` does not name.
+    pub concurrency: usize,
+    /// By target: `host:port`, `conductor`, `kafka:TOPIC` or `workflow:NAME`.
+    pub limits: BTreeMap<String, Limit>,
+    /// Runs that may wait for one target on one node.
+    pub most_pending: usize,
+    /// Events that may wait at one schedule on one node.
+    pub most_waiting: usize,
+    pub duplicate_window: Duration,
+    pub most_duplicate_keys: usize,
+    /// How many of the events that match nothing are kept each second.
+    pub samples_per_second: u32,
+    pub history: History,
+}
+
+#[derive(Clone)]
+pub struct ConductorSettings {
+    /// The API's root, with or without `/api`.
+    pub url: Url,
+    /// A key id and its secret.
+    pub login: Option<(String, String)>,
+}
+
+/// On one node.
+#[derive(Clone, Copy, Debug, Default, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limit {
+    pub concurrency: Option<std::num::NonZeroUsize>,
+    /// Attempts a second.
+    pub rate: Option<f64>,
+}
+
+impl Settings {
+    /// The defaults.
+    pub fn new(store: impl Into<String>) -> Settings {
+        let ledger = downbeat_store::ledger::LedgerSettings::new(Arc::new(|| SystemClock.wall()));
+        Settings {
+            store: store.into(),
+            node_name: "downbeat".into(),
+            clock: Arc::new(SystemClock),
+            lease: Duration::from_secs(4),
+            paused: false,
+            drain: Duration::from_secs(8),
+            listen: None,
+            public_url: "http://127.0.0.1:8080".into(),
+            conductor: None,
+            kafka: None,
+            secrets: BTreeMap::new(),
+            allowed_hosts: Vec::new(),
+            request_timeout: Duration::from_secs(30),
+            concurrency: 64,
+            limits: BTreeMap::new(),
+            most_pending: ledger.most_queued as usize,
+            most_waiting: ledger.most_waiting,
+            duplicate_window: ledger.duplicate_window,
+            most_duplicate_keys: ledger.most_duplicate_keys,
+            samples_per_second: ledger.samples_per_second,
+            history: ledger.history,
+        }
+    }
+}

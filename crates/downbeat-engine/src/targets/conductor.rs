@@ -1,0 +1,229 @@
+//! The Conductor target: start a workflow, follow it where its ending matters, and terminate it.
+//!
+//! Open-source Conductor ignores idempotency keys. So after an attempt of unknown outcome the workflow is looked for,
+//! more than once, before it is started again.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use downbeat_core::event::Event;
+use downbeat_core::run::{Run, RunState};
+use downbeat_core::schedule::Schedule;
+use downbeat_core::start::Start;
+use downbeat_core::{Time, own_event};
+use reqwest::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::conductor_api::{ConductorApi, ConductorError};
+use super::http::{failure_of_status, failure_to_call};
+use super::{Failure, Targets, keep_output};
+use crate::courier::Health;
+
+/// One empty answer proves nothing: the start may still be under way, and PostgreSQL hides rows that are locked.
+const LOOKS: u32 = 3;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(700);
+/// A workflow is asked after at a tenth of its age, within these bounds.
+const POLL_SOONEST: Duration = Duration::from_millis(250);
+const POLL_LATEST: Duration = Duration::from_secs(10);
+
+pub struct Workflow<'a> {
+    pub targets: &'a Targets,
+    pub api: &'a ConductorApi,
+    pub schedule: &'a Schedule,
+    pub name: &'a str,
+    pub version: Option<i32>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Execution {
+    workflow_id: String,
+    status: String,
+    reason_for_incompletion: Option<String>,
+    input: Option<Injected>,
+    output: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Injected {
+    #[serde(rename = "_executionId", default)]
+    run: serde_json::Value,
+    #[serde(rename = "_executedTime", default)]
+    sent_at: serde_json::Value,
+}
+
+impl From<ConductorError> for Failure {
+    fn from(error: ConductorError) -> Failure {
+        match &error {
+            ConductorError::Call(cause) => Failure { reason: error.to_string(), ..failure_to_call(cause) },
+            ConductorError::Status { status, headers, message } => {
+                failure_of_status("Conductor", *status, headers, message)
+            }
+            ConductorError::Unreadable(_) => Failure::passing(error, Health::Well),
+        }
+    }
+}
+
+impl Workflow<'_> {
+    fn now(&self) -> Time {
+        self.targets.node.clock.now()
+    }
+
+    pub async fn attend(&self, run: &mut Run, inherited: bool) -> Health {
+        if inherited {
+            (run.detail_mut().in_doubt, run.detail_mut().empty_looks) = (true, None);
+        }
+        let (policies, is_late) = (&self.schedule.policies, run.deadline(&self.schedule.policies) <= self.now());
+        let asked = match run.state {
+            RunState::Running => self.follow(run, is_late).await,
+            _ if run.detail().is_some_and(|detail| detail.in_doubt) => self.look_for(run).await,
+            _ if run.stop.is_none() && !is_late => return self.start(run).await,
+            _ => {
+                self.give_up(run);
+                return Health::Unknown;
+            }
+        };
+        match &asked {
+            _ if run.state.has_ended() => {}
+            _ if is_late
+                && run.deadline(policies) <= self.now()
+                && (asked.is_err() || run.state == RunState::Pending) =>
+            {
+                self.give_up(run)
+            }
+            Err(Failure { reason, retry: None, .. }) if run.state == RunState::Pending => {
+                run.refuse(reason, self.now())
+            }
+            Err(Failure { reason, .. }) => {
+                run.reason = Some(downbeat_core::run::storable_reason(reason));
+                run.wait_until(self.now() + POLL_LATEST / 5, policies);
+            }
+            Ok(()) => {}
+        }
+        asked.map_or_else(|failure| failure.health, |()| Health::Well)
+    }
+
+    fn give_up(&self, run: &mut Run) {
+        match run.stop.clone() {
+            Some(reason) => run.end(RunState::Cancelled, Some(&reason), self.now()),
+            None => run.expire(&self.schedule.policies, self.now()),
+        }
+    }
+
+    fn request(&self, run: &Run, sent_at: Time) -> Result<(String, String), String> {
+        Start { schedule: self.schedule, run, sent_at }.conductor_request(self.name, self.version)
+    }
+
+    async fn start(&self, run: &mut Run) -> Health {
+        let sent_at = self.now();
+        let mut may_have_started = false;
+        let sent = async {
+            let (body, _) = self.request(run, sent_at)?;
+            let reply = self.api.call(Method::POST, &["workflow"], &[], Some(&body)).await.inspect_err(|error| {
+                may_have_started = match error {
+                    ConductorError::Call(cause) => !cause.is_connect(),
+                    other => other
+                        .status()
+                        .is_none_or(|status| status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT),
+                }
+            })?;
+            Ok(String::from_utf8_lossy(&reply).trim().trim_matches('"').to_owned())
+        };
+        let sent = sent.await;
+        if may_have_started {
+            run.detail_mut().in_doubt = true;
+        }
+        self.targets.conclude(run, self.schedule, sent_at, sent, |run, id| self.started(run, id))
+    }
+
+    fn started(&self, run: &mut Run, workflow_id: String) {
+        let detail = run.detail_mut();
+        (detail.workflow_id, detail.in_doubt, detail.empty_looks) = (Some(workflow_id), false, None);
+        match run.stop.is_some() || self.ending_matters(run) {
+            true => run.wait_until(self.now() + POLL_SOONEST, &self.schedule.policies),
+            false => run.end(RunState::Succeeded, None, self.now()),
+        }
+    }
+
+    fn ending_matters(&self, run: &Run) -> bool {
+        let (schedule, policies, filters) =
+            (self.schedule, &self.schedule.policies, self.targets.node.filters.read().clone());
+        let is_heard = |state| {
+            let mut ended = run.clone();
+            ended.end(state, None, self.now());
+            Event::from_json(own_event::run_ended(&ended, &schedule.name).as_bytes())
+                .is_ok_and(|event| filters.would_match(&event))
+        };
+        schedule.is_exclusive()
+            || schedule.after.is_some()
+            || policies.pause_after_failures.is_some()
+            || policies.timeout.is_some()
+            || (filters.hears_own_events() && [RunState::Succeeded, RunState::Failed].into_iter().any(is_heard))
+    }
+
+    async fn look_for(&self, run: &mut Run) -> Result<(), Failure> {
+        let (_, correlation_id) = self.request(run, self.now())?;
+        let (query, ids) =
+            ([("includeClosed", "true"), ("includeTasks", "false")], serde_json::json!([correlation_id]).to_string());
+        let reply = self.api.call(Method::POST, &["workflow", self.name, "correlated"], &query, Some(&ids)).await?;
+        let found: HashMap<String, Vec<Execution>> = serde_json::from_slice(&reply).map_err(ConductorError::from)?;
+        let id = run.id.to_string();
+        let ours = found
+            .into_values()
+            .flatten()
+            .find_map(|found| Some((found.input.filter(|input| input.run == id)?, found.workflow_id)));
+        if let Some((input, workflow_id)) = ours {
+            run.start(input.sent_at.as_i64().map_or(self.now(), Time::from_millis));
+            self.started(run, workflow_id);
+            return Ok(());
+        }
+        let detail = run.detail_mut();
+        detail.empty_looks = Some(detail.empty_looks.unwrap_or(0) + 1).filter(|&looks| looks < LOOKS);
+        detail.in_doubt = detail.empty_looks.is_some();
+        let wait = if detail.in_doubt { BETWEEN_LOOKS } else { Duration::ZERO };
+        run.wait_until(self.now() + wait, &self.schedule.policies);
+        Ok(())
+    }
+
+    /// The status is read first, since terminating a workflow that has failed would rewrite how it ended.
+    async fn follow(&self, run: &mut Run, is_late: bool) -> Result<(), Failure> {
+        let id = run.detail().and_then(|detail| detail.workflow_id.clone()).unwrap_or_default();
+        let execution: Execution = match self.api.get(&["workflow", &id], &[("includeTasks", "false")]).await {
+            Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => {
+                run.end(RunState::Failed, Some(&format!("Conductor no longer has the workflow {id}")), self.now());
+                return Ok(());
+            }
+            result => result?,
+        };
+        let state = match &*execution.status {
+            "COMPLETED" => RunState::Succeeded,
+            "TERMINATED" => RunState::Cancelled,
+            "FAILED" | "TIMED_OUT" => RunState::Failed,
+            _ if run.stop.is_some() || is_late => {
+                let reason = run.stop.as_deref().unwrap_or("timed out in Downbeat");
+                self.api.call(Method::DELETE, &["workflow", &id], &[("reason", reason)], None).await?;
+                self.give_up(run);
+                return Ok(());
+            }
+            _ => {
+                let age = self.now().since(run.started_at.unwrap_or(run.scheduled_at));
+                run.reason = None;
+                run.wait_until(self.now() + (age / 10).clamp(POLL_SOONEST, POLL_LATEST), &self.schedule.policies);
+                return Ok(());
+            }
+        };
+        let why = execution
+            .reason_for_incompletion
+            .filter(|why| !why.is_empty())
+            .map(|why| format!(": {why}"))
+            .unwrap_or_default();
+        let reason = (state != RunState::Succeeded).then(|| format!("the workflow ended as {}{why}", execution.status));
+        keep_output(
+            run,
+            execution.output.filter(|_| self.targets.wants_output(self.schedule)).map(|output| output.get().to_owned()),
+        );
+        run.end(state, reason.as_deref(), self.now());
+        Ok(())
+    }
+}

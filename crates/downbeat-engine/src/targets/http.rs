@@ -1,0 +1,103 @@
+//! The HTTP target: one POST.
+
+use std::time::{Duration, SystemTime};
+
+use downbeat_core::start::Start;
+use downbeat_core::target::{HeaderValue, HttpTarget};
+use reqwest::header::{HeaderMap, RETRY_AFTER};
+use reqwest::{Method, StatusCode};
+use url::Url;
+
+use super::{Failure, LONGEST_OUTPUT, Targets};
+use crate::courier::Health;
+use crate::outbound::{explain, is_forbidden, read_body};
+
+/// How much of a refusal's body goes into the reason.
+const QUOTED_CHARACTERS: usize = 200;
+
+impl Targets {
+    /// Returns the reply's body, if anything wants it.
+    pub(super) async fn post(&self, target: &HttpTarget, start: Start<'_>) -> Result<Option<String>, Failure> {
+        let Start { schedule, run, sent_at } = start;
+        let url = Url::parse(&target.url).map_err(Failure::lasting)?;
+        let mut secrets = Vec::new();
+        let own_headers = target.headers.iter().map(|(name, value)| match value {
+            HeaderValue::Text(text) => Ok((name, text.clone())),
+            HeaderValue::Secret { name: secret, prefix } => self.secret_for(secret, &url).map(|secret| {
+                secrets.push(secret);
+                (name, format!("{prefix}{secret}"))
+            }),
+        });
+        let own_headers = own_headers.collect::<Result<Vec<_>, String>>()?;
+        // A run that ends with the response may take as long over it as its `timeout` allows.
+        let timeout = match schedule.policies.timeout.map(|timeout| (run.released_at() + timeout).since(sent_at)) {
+            Some(left) if !target.callback => left,
+            left => left.unwrap_or(Duration::MAX).min(self.node.settings.request_timeout),
+        };
+        let (headers, body) = self.with_event(start, |event| (event.http_headers(), event.body.into_owned()))?;
+        let mut request =
+            self.outbound.request(Method::POST, url).map_err(Failure::lasting)?.timeout(timeout).body(body);
+        for (name, value) in headers.iter().chain([&("idempotency-key".to_owned(), run.id.to_string())]) {
+            request = request.header(name, value);
+        }
+        for (name, value) in own_headers {
+            request = request.header(name, value);
+        }
+        if let Some(traceparent) = run.detail().and_then(|detail| detail.traceparent.as_deref()) {
+            request = request.header("traceparent", traceparent);
+        }
+        let mut response = request.send().await.map_err(|error| failure_to_call(&error))?;
+        // The status is the answer. A body that then fails to arrive changes nothing.
+        let body = read_body(&mut response, LONGEST_OUTPUT).await.unwrap_or_default();
+        let text = || {
+            secrets
+                .iter()
+                .fold(String::from_utf8_lossy(&body).into_owned(), |text, secret| text.replace(secret, "[secret]"))
+        };
+        match response.status() {
+            status if status.is_success() => Ok(self.wants_output(schedule).then(text)),
+            status => Err(failure_of_status("the target", status, response.headers(), &text())),
+        }
+    }
+
+    /// A secret's text, if it may be sent to `url`.
+    pub fn secret_for(&self, name: &str, url: &Url) -> Result<&str, String> {
+        let secret = self
+            .node
+            .settings
+            .secrets
+            .get(name)
+            .ok_or_else(|| format!("the configuration has no secret named {name:?}"))?;
+        if !downbeat_runner::lists_host(&secret.hosts, url) {
+            return Err(format!(
+                "the secret {name:?} may not be sent to {}; add that host to the secret's hosts",
+                url.authority()
+            ));
+        }
+        secret.value.as_str().ok_or_else(|| format!("the secret {name:?} is not text"))
+    }
+}
+
+pub(super) fn failure_to_call(error: &reqwest::Error) -> Failure {
+    match is_forbidden(error) || error.is_builder() {
+        true => Failure::lasting(explain(error)),
+        false => Failure::passing(explain(error), Health::Unreachable),
+    }
+}
+
+pub(super) fn failure_of_status(who: &str, status: StatusCode, headers: &HeaderMap, body: &str) -> Failure {
+    let quoted: String =
+        body.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).take(QUOTED_CHARACTERS).collect();
+    let reason = format!("{who} answered {status}{}{quoted}", if quoted.is_empty() { "" } else { ":" });
+    let health = if matches!(status.as_u16(), 429 | 502..=504) { Health::Strained } else { Health::Well };
+    let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 425 | 429);
+    Failure { reason, health, retry: may_pass.then(|| retry_after(headers).unwrap_or_default()) }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    text.parse()
+        .map(Duration::from_secs)
+        .ok()
+        .or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok())
+}

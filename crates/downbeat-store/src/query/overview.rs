@@ -1,0 +1,205 @@
+//! The state of things at a glance. Each answer reads a bounded number of rows, however large the store is, and
+//! covers only the schedules whose names start with one of `prefixes`, unless there are none.
+
+use std::time::Duration;
+
+use downbeat_core::Time;
+use downbeat_core::key::ScheduleKey;
+use downbeat_core::run::{Cause, Detail, RunState};
+use downbeat_core::run_id::RunId;
+use downbeat_core::schedule::Timer;
+use downbeat_core::timetable::Timetable;
+use rustc_hash::FxHashMap;
+
+use super::Reader;
+use crate::error::Result;
+use crate::sql::params;
+use crate::tables::runs::StoredRun;
+use crate::tables::schedules::{self, Standing};
+
+/// One whole shard of a million schedules fits.
+const MOST_SAMPLED: usize = 4200;
+/// How many runs are read to find those in trouble, or to tell how late starts are.
+pub const RUNS_EXAMINED: usize = 2000;
+const MOST_TROUBLES: usize = 12;
+const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// A slot without a run, or a run without an attempt, is overdue after this long.
+pub const OVERDUE_AFTER: Duration = Duration::from_secs(10);
+
+/// All the schedules if there are few, or else a fair sample.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub schedules: Vec<Standing>,
+    /// How many schedules each stands for; nothing if they are all here.
+    pub scale: Option<f64>,
+}
+
+/// The runs of one schedule that went wrong in one way.
+#[derive(Clone, Debug)]
+pub struct Trouble {
+    pub newest: StoredRun,
+    pub count: usize,
+    /// A later run of the schedule is its latest to end, and succeeded.
+    pub recovered: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Troubles {
+    /// Newest first.
+    pub latest: Vec<Trouble>,
+    pub schedules: usize,
+    pub runs: usize,
+    /// There may be more than were counted.
+    pub cut_short: bool,
+}
+
+impl Standing {
+    /// The slot that should have become a run by now.
+    pub fn overdue_slot(&self, now: Time) -> Option<Time> {
+        self.state.next_slot(&self.revision.schedule).filter(|&slot| slot + OVERDUE_AFTER < now)
+    }
+}
+
+impl Sample {
+    /// What a count within the sample comes to in the whole.
+    pub fn scaled(&self, count: u64) -> u64 {
+        self.scale.map_or(count, |scale| (count as f64 * scale).round() as u64)
+    }
+
+    /// The slots after `now` in each of 24 hours, the first of which starts at `start`.
+    pub fn slots_by_hour(&self, start: Time, now: Time) -> [u64; 24] {
+        let mut total = [0; 24];
+        let mut by_cron = FxHashMap::default();
+        for Standing { revision, state } in self.schedules.iter().filter(|standing| !standing.state.paused) {
+            let schedule = &revision.schedule;
+            let count = || slots_by_hour(state.timetable(schedule), start, now);
+            let hours = match (&*schedule.timers, schedule.start.or(schedule.end)) {
+                ([Timer::Cron(cron, zone)], None) => {
+                    let dst = schedule.policies.dst;
+                    *by_cron.entry((cron.text(), zone.name(), dst.gap as u8, dst.repeat as u8)).or_insert_with(count)
+                }
+                _ => count(),
+            };
+            total.iter_mut().zip(hours).for_each(|(sum, slots)| *sum += slots);
+        }
+        total.map(|slots| self.scaled(slots))
+    }
+}
+
+fn slots_by_hour(timetable: Timetable, start: Time, mut after: Time) -> [u64; 24] {
+    let mut hours = [0; 24];
+    while let Some(slot) = timetable.first(after, (start + DAY).just_before()) {
+        let hour = slot.at.since(start).as_secs() / HOUR.as_secs();
+        after = (start + HOUR * (hour as u32 + 1)).just_before();
+        hours[hour as usize] = timetable.count(slot.at.just_before(), after).0;
+    }
+    hours
+}
+
+fn is_within(prefixes: &[String], name: &str) -> bool {
+    prefixes.is_empty() || prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// The name of the schedule of `runs r`, which costs a look-up and so is left empty when nothing will ask.
+fn name_column(prefixes: &[String]) -> &'static str {
+    if prefixes.is_empty() { "''" } else { "coalesce((SELECT v.name FROM revisions v WHERE v.id = r.revision), '')" }
+}
+
+impl Reader<'_> {
+    /// A shard is a hash of the name, so whole shards are a fair sample, and they are one range of the primary key.
+    pub fn sample(&mut self, prefixes: &[String]) -> Result<Sample> {
+        if let Some(keys) = self.few_keys_within(prefixes)? {
+            return Ok(Sample { schedules: schedules::by_key(self.sql, self.catalog, &keys, "")?, scale: None });
+        }
+        let mut schedules = schedules::select(self.sql, self.catalog, "ORDER BY s.key LIMIT $1", &params![MOST_SAMPLED])?;
+        let mut scale = None;
+        if schedules.len() == MOST_SAMPLED {
+            let partial = schedules[MOST_SAMPLED - 1].revision.key.shard();
+            if schedules[0].revision.key.shard() != partial {
+                schedules.retain(|standing| standing.revision.key.shard() != partial);
+            }
+            scale = Some(self.totals()?.schedules as f64 / schedules.len() as f64);
+        }
+        schedules.retain(|standing| is_within(prefixes, &standing.revision.schedule.name));
+        Ok(Sample { schedules, scale })
+    }
+
+    /// The schedules with these prefixes, unless there are too many to read.
+    fn few_keys_within(&mut self, prefixes: &[String]) -> Result<Option<Vec<ScheduleKey>>> {
+        let select = "SELECT schedule FROM names WHERE name >= $1 AND name < $2 ORDER BY name LIMIT $3";
+        let mut keys = Vec::new();
+        for prefix in prefixes {
+            let range = params![&**prefix, format!("{prefix}{}", char::MAX), MOST_SAMPLED - keys.len()];
+            keys.extend(self.sql.column::<ScheduleKey>(select, &range)?);
+        }
+        let are_all = !prefixes.is_empty() && keys.len() < MOST_SAMPLED;
+        keys.sort_unstable();
+        keys.dedup();
+        Ok(are_all.then_some(keys))
+    }
+
+    /// Runs of the last day that ended as `state`, which is not `Succeeded`: those have no index.
+    pub fn ended_as(&mut self, state: RunState, prefixes: &[String], now: Time) -> Result<Troubles> {
+        let since = RunId::first_number_at(now - DAY);
+        self.troubles(&format!("r.state = {} AND r.id >= {since} ORDER BY r.id DESC", state as u8), "1 = 1", prefixes)
+    }
+
+    /// Among the oldest pending runs, those whose target has not taken them or that nobody has tried in time.
+    pub fn stuck(&mut self, prefixes: &[String], now: Time) -> Result<Troubles> {
+        let is_stuck = format!("r.attempts > 0 OR r.due_at < {}", (now - OVERDUE_AFTER).millis());
+        self.troubles(&format!("r.state = {} ORDER BY r.id", RunState::Pending as u8), &is_stuck, prefixes)
+    }
+
+    fn troubles(&mut self, range: &str, condition: &str, prefixes: &[String]) -> Result<Troubles> {
+        let select = format!(
+            "SELECT r.id, r.schedule, {} FROM runs r WHERE r.state <> 2 AND {range} LIMIT {RUNS_EXAMINED}",
+            format_args!("CASE WHEN {condition} THEN {} END", name_column(prefixes))
+        );
+        let rows = self.sql.query(&select, &[], |row| {
+            Ok((row.get::<i64>()?, row.get::<ScheduleKey>()?, row.text()?.is_some_and(|name| is_within(prefixes, name))))
+        })?;
+        let mut by_schedule = FxHashMap::<ScheduleKey, (i64, usize)>::default();
+        for &(number, key, _) in rows.iter().filter(|(.., counts)| *counts) {
+            let (newest, count) = by_schedule.entry(key).or_default();
+            (*newest, *count) = (number.max(*newest), *count + 1);
+        }
+        let existing = "SELECT s.key FROM schedules s {and rows} WHERE s.key = $1";
+        let existing = self.sql.bulk_query(existing, by_schedule.keys().map(|&key| params![key]), |row| row.get())?;
+        let mut groups: Vec<(i64, usize)> = existing.iter().map(|key| by_schedule[key]).collect();
+        groups.sort_unstable_by(|a, b| b.cmp(a));
+
+        let mut latest = Vec::new();
+        for newest in self.runs_by_number(groups.iter().take(MOST_TROUBLES).map(|&(number, _)| number))?.into_iter().rev() {
+            let (count, recovered) = (by_schedule[&newest.run.schedule].1, self.has_recovered(&newest)?);
+            latest.push(Trouble { newest, count, recovered });
+        }
+        let runs = groups.iter().map(|(_, count)| count).sum();
+        Ok(Troubles { latest, schedules: groups.len(), runs, cut_short: runs > 0 && rows.len() == RUNS_EXAMINED })
+    }
+
+    fn has_recovered(&mut self, StoredRun { run, .. }: &StoredRun) -> Result<bool> {
+        let select = "SELECT state FROM runs WHERE schedule = $1 AND id > $2 ORDER BY schedule DESC, id DESC LIMIT 10";
+        let later = self.sql.column::<RunState>(select, &params![run.schedule, run.id.number])?;
+        Ok(run.state.has_ended() && later.into_iter().find(|state| state.has_ended()) == Some(RunState::Succeeded))
+    }
+
+    /// When each of the last day's latest runs started, and how long that was after it was free to. Runs for the past
+    /// (catch-ups, backfills and retries) are left out.
+    pub fn lateness(&mut self, prefixes: &[String], now: Time) -> Result<Vec<(Time, Duration)>> {
+        // A detail may hold a large output. `releasedAt` comes early in it, if at all.
+        let select = format!(
+            "SELECT r.cause, r.scheduled_at, r.started_at, \
+             CASE WHEN substr(r.detail, 1, 32) LIKE '%releasedAt%' THEN r.detail END, {} \
+             FROM runs r WHERE r.id >= $1 ORDER BY r.id DESC LIMIT {RUNS_EXAMINED}",
+            name_column(prefixes)
+        );
+        let starts = self.sql.query(&select, &params![RunId::first_number_at(now - DAY)], |row| {
+            let (cause, slot, started): (Cause, Time, Option<Time>) = (row.get()?, row.get()?, row.get()?);
+            let free_at = row.json::<Detail>()?.and_then(|detail| detail.released_at).unwrap_or(slot);
+            let counts = !cause.is_replay() && cause != Cause::Retry && is_within(prefixes, row.text()?.unwrap_or_default());
+            Ok(started.filter(|_| counts).map(|started| (started, started.since(free_at))))
+        })?;
+        Ok(starts.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,105 @@
+//! Numbers, lengths of time and JSON as people read them.
+
+use std::time::Duration;
+
+use downbeat_core::Time;
+
+/// `1,234,567`.
+pub fn number(count: impl ToString) -> String {
+    let digits = count.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// `1 run`, `2,000 runs`.
+pub fn counted(count: impl ToString, unit: &str) -> String {
+    let count = number(count);
+    format!("{count} {unit}{}", if count == "1" { "" } else { "s" })
+}
+
+/// In one unit, to about two digits: `40 ms`, `1.5 s`, `12 min`.
+pub fn length(duration: Duration) -> String {
+    let seconds = duration.as_secs_f64();
+    let (amount, unit) = match duration.as_secs() {
+        0 => return format!("{} ms", duration.as_millis()),
+        1..60 => (seconds, "s"),
+        60..3600 => (seconds / 60.0, "min"),
+        3600..172_800 => (seconds / 3600.0, "h"),
+        _ => (seconds / 86_400.0, "days"),
+    };
+    format!("{} {unit}", if amount < 10.0 { (amount * 10.0).round() / 10.0 } else { amount.round() })
+}
+
+/// `5 min ago`, `in 2.5 h`.
+pub fn relative(time: Time, now: Time) -> String {
+    let seconds = time.since(now).max(now.since(time)).as_secs();
+    let rounded = Duration::from_secs(if seconds < 60 { seconds } else { (seconds + 30) / 60 * 60 });
+    match seconds {
+        0 => "now".into(),
+        _ if time > now => format!("in {}", length(rounded)),
+        _ => format!("{} ago", length(rounded)),
+    }
+}
+
+pub fn sentence(text: impl ToString) -> String {
+    let text = text.to_string();
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+/// Indents JSON without reading it, so that numbers keep every digit. Other text, and the overly long, stay as they are.
+pub fn indented(json: &str) -> String {
+    const LONGEST: usize = 100_000;
+    if json.len() > LONGEST {
+        return format!("{}\u{2026} ({})", &json[..json.floor_char_boundary(LONGEST)], counted(json.len(), "byte"));
+    }
+    indent_whole(json)
+}
+
+pub fn indent_whole(json: &str) -> String {
+    const DEEPEST: usize = 20;
+    if serde_json::from_str::<serde::de::IgnoredAny>(json).is_err() {
+        return json.to_owned();
+    }
+    let (mut out, mut depth, mut in_string, mut escaped, mut previous) = (String::new(), 0, false, false, ' ');
+    for c in json.chars() {
+        if in_string {
+            (in_string, escaped) = (escaped || c != '"', !escaped && c == '\\');
+        } else if c.is_whitespace() {
+            continue;
+        } else {
+            let (opened, closes) = (matches!(previous, '{' | '['), matches!(c, '}' | ']'));
+            depth = depth + usize::from(opened) - usize::from(closes);
+            if opened != closes || previous == ',' {
+                out.push('\n');
+                out.push_str(&"  ".repeat(depth.min(DEEPEST)));
+            } else if previous == ':' {
+                out.push(' ');
+            }
+            (in_string, previous) = (c == '"', c);
+        }
+        out.push(c);
+    }
+    out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lengths_have_one_unit() {
+        let shown = [0, 40, 1500, 12_400, 90_000, 7_200_000, 259_200_000].map(|ms| length(Duration::from_millis(ms)));
+        assert_eq!(shown, ["0 ms", "40 ms", "1.5 s", "12 s", "1.5 min", "2 h", "3 days"]);
+        assert_eq!([counted(1, "run"), counted(1_234_567, "run")], ["1 run", "1,234,567 runs"]);
+    }
+
+    #[test]
+    fn indenting_changes_only_white_space() {
+        let json = r#"{"a":[1,{},[]],"b, \"c\\":{"d":"{ :"}}"#;
+        let value: serde_json::Value = serde_json::from_str(json).unwrap();
+        assert_eq!(indented(json), format!("{value:#}"));
+        assert_eq!(indented("[123456789012345678901234567890]"), "[\n  123456789012345678901234567890\n]");
+        assert_eq!(indented("a: ]"), "a: ]");
+    }
+}

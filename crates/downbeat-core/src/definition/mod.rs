@@ -74,6 +74,37 @@ pub fn read(text: &str) -> Result<Parsed, Vec<Invalid>> {
     if reader.errors.is_empty() { Ok(reader.parsed) } else { Err(reader.errors) }
 }
 
+/// Whether a text is well formed and plainly about something else, as a Conductor workflow or a `package.json` is.
+/// One that has anything like a definition's key is not: it is a definition with a fault.
+pub fn is_unrelated(text: &str) -> bool {
+    const TELLING_KEYS: [&str; 9] = [
+        "startworkflowrequest",
+        "cronexpression",
+        "cronschedules",
+        "cron",
+        "zoneid",
+        "document",
+        "do",
+        "calendar",
+        "downbeat",
+    ];
+    let is_telling = |key: &String| {
+        key == "specVersion"
+            || TELLING_KEYS
+                .iter()
+                .any(|known| strsim::normalized_damerau_levenshtein(&key.to_lowercase(), known) > 0.74)
+    };
+    let is_attempt = |value: &Value| {
+        value.as_object().is_some_and(|fields| fields.keys().any(is_telling) || fields.keys().eq(["name"]))
+    };
+    text::entries(text).all(|entry| {
+        entry.is_ok_and(|entry| match &entry.value {
+            Value::Array(items) => !items.iter().any(is_attempt),
+            value => !is_attempt(value),
+        })
+    })
+}
+
 /// The schedule of a stored [`Definition::json`]. It leaves out the checks for conflicts, so that a release which
 /// adds one still loads what an earlier release saved.
 pub fn load(json: &str) -> Result<Schedule, Invalid> {
@@ -86,6 +117,18 @@ pub fn load(json: &str) -> Result<Schedule, Invalid> {
     report.finish(schedule)
 }
 
+impl Parsed {
+    pub fn is_empty(&self) -> bool {
+        self.definitions.is_empty() && self.calendars.is_empty()
+    }
+
+    /// One text from which [`read`] gives all of these again, each with the same `source`.
+    pub fn to_text(&self) -> String {
+        let sources = self.definitions.iter().map(|definition| &*definition.source);
+        text::join(self.calendars.iter().map(Calendar::json).chain(sources))
+    }
+}
+
 impl Definition {
     /// For a definition that did not come as a text of its own. Its `source` is its JSON, and errors have no position.
     pub fn from_value(value: Value) -> Result<Definition, Invalid> {
@@ -95,6 +138,15 @@ impl Definition {
             Some(error) => Err(error),
             None => reader.parsed.definitions.pop().ok_or_else(calendar_is_no_schedule),
         }
+    }
+
+    /// Whether the two cannot be saved together.
+    pub fn clashes_with(&self, other: &Definition) -> bool {
+        self.schedule.name == other.schedule.name && !versions_differ(self.version.as_ref(), other.version.as_ref())
+    }
+
+    pub fn name_field(&self) -> &'static str {
+        if self.dialect == Dialect::Document { "document.name" } else { "name" }
     }
 
     /// Adds this definition's name to an error about one of its fields, and that field's line and column.
@@ -116,7 +168,7 @@ impl Reader {
         let mut report = Report::default();
         let locate = |messages: Vec<Invalid>| -> Vec<Invalid> {
             let locate = |message| {
-                text::locate(Invalid { subject: subject_of(&entry.value), ..message }, entry.source, entry.origin)
+                text::locate(Invalid { subject: subject_of(&entry.value), ..message }, &entry.source, entry.origin)
             };
             messages.into_iter().take(MAX_MESSAGES).map(locate).collect()
         };
@@ -127,7 +179,7 @@ impl Reader {
                 if let Some((schedule, version)) = read.filter(|_| report.errors.is_empty()) {
                     conflicts::check(&schedule, dialect, &entry.value, &mut report);
                     self.claim(&schedule.name, version.as_ref(), &mut report);
-                    let (source, origin) = (entry.source.to_owned(), entry.origin);
+                    let (source, origin) = (entry.source.to_string(), entry.origin);
                     let warnings = locate(report.warnings);
                     self.errors.extend(locate(report.errors));
                     let json = entry.json;
@@ -156,19 +208,20 @@ impl Reader {
         self.parsed.calendars.push(calendar);
     }
 
-    /// Only documents of different versions may share a name.
     fn claim(&mut self, name: &str, version: Option<&semver::Version>, report: &mut Report) {
         let earlier = self.versions_by_name.entry(name.into()).or_default();
-        let differs = |other: &Option<semver::Version>| {
-            version.zip(other.as_ref()).is_some_and(|(a, b)| a.cmp_precedence(b).is_ne())
-        };
-        if !earlier.iter().all(differs) {
+        if !earlier.iter().all(|other| versions_differ(version, other.as_ref())) {
             let (field, same) =
                 if version.is_some() { ("document.name", "name and version") } else { ("name", "name") };
             report.refuse(field, format!("an earlier definition has the same {same}"), "rename or remove one of them");
         }
         earlier.push(version.cloned());
     }
+}
+
+/// Only documents of different versions may share a name.
+fn versions_differ(a: Option<&semver::Version>, b: Option<&semver::Version>) -> bool {
+    a.zip(b).is_some_and(|(a, b)| a.cmp_precedence(b).is_ne())
 }
 
 enum Kind {
@@ -179,6 +232,10 @@ enum Kind {
 fn kind_of(value: &Value) -> Result<Kind, Invalid> {
     const KINDS: &str = "write a Conductor schedule (with name and cronExpression), a Serverless Workflow document \
                          (with document) or a calendar (with calendar)";
+    if value.is_array() {
+        return Err(Invalid::new("a list is not a definition")
+            .fix("put a line of --- between definitions, or write one JSON array"));
+    }
     let fields = value.as_object().ok_or_else(|| expected("a definition", value).fix(KINDS))?;
     let has = |keys: &[&str]| keys.iter().any(|key| fields.contains_key(*key));
     if has(&["startWorkflowRequest", "cronExpression", "cronSchedules"]) {

@@ -1,5 +1,5 @@
 use downbeat_core::Invalid;
-use downbeat_core::definition::{Definition, read};
+use downbeat_core::definition::{Definition, Parsed, is_unrelated, read};
 use rand::prelude::*;
 use serde_json::json;
 
@@ -45,6 +45,45 @@ fn an_array_gives_each_definition_its_own_source() {
     let definitions = read(&format!("[\n\t{first},\r\n{second}]")).unwrap().definitions;
     assert_eq!((&definitions[0].source, &definitions[1].source), (&first, &second));
     assert_eq!((&definitions[0].json, &definitions[1].json), (&conductor(json!({})).to_string(), &second));
+}
+
+#[test]
+fn definitions_joined_into_one_text_keep_their_sources() {
+    let json = format!("{:#}", conductor(json!({"name": "nightly"})));
+    let forms = [NIGHTLY, &json].into_iter().flat_map(|text| {
+        let text = text.trim_end();
+        [
+            text.to_owned(),
+            format!("\u{feff}\n{text}  "),
+            format!("{text}\n\n").replace('\n', "\r\n"),
+            format!("# A header.\n---\n{text}\n# A footer."),
+            format!("---\n{text}\n...\n"),
+        ]
+    });
+    let forms = forms.chain([format!("[{json}]"), format!("--- {json}\n"), "calendar: {name: nightly}".into()]);
+    let mut all = Parsed::default();
+    for (index, form) in forms.enumerate() {
+        let parsed = read(&form.replace("nightly", &format!("n{index}"))).unwrap();
+        all.definitions.extend(parsed.definitions);
+        all.calendars.extend(parsed.calendars);
+    }
+    let again = read(&all.to_text()).unwrap();
+    let sources = |parsed: &Parsed| parsed.definitions.iter().map(|one| one.source.clone()).collect::<Vec<_>>();
+    assert_eq!((sources(&again), again.calendars), (sources(&all), all.calendars));
+}
+
+#[test]
+fn only_well_formed_texts_about_something_else_are_unrelated() {
+    for text in ["", "# Nothing.", r#"{"name": "w", "tasks": []}"#, "kind: Pod\n---\nkind: Job", "- hosts: all", "[1]"]
+    {
+        assert!(is_unrelated(text), "{text}");
+    }
+    let mixed = format!("kind: Pod\n---\n{NIGHTLY}");
+    for text in
+        [r#"{"name": "n", "cronExpresion": 1}"#, r#"{"name": "n""#, "name: n", "Documnet: {}", "- do: []", &mixed]
+    {
+        assert!(!is_unrelated(text), "{text}");
+    }
 }
 
 #[test]

@@ -17,7 +17,8 @@ pub(super) fn is_json(text: &str) -> bool {
 pub(super) fn items(text: &str) -> Vec<&str> {
     match serde_json::from_str::<Vec<&RawValue>>(text) {
         Ok(items) => items.into_iter().map(RawValue::get).collect(),
-        Err(_) => vec![text],
+        Err(_) if text.ends_with('\n') => vec![text],
+        Err(_) => vec![text.trim_ascii()],
     }
 }
 

@@ -5,6 +5,8 @@ mod position;
 mod strict;
 mod yaml;
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use crate::Invalid;
@@ -13,7 +15,8 @@ pub(super) use position::{Origin, locate};
 const MAX_ENTRY_BYTES: usize = 8 << 20;
 
 pub(super) struct Entry<'a> {
-    pub source: &'a str,
+    /// Whole lines, or JSON with nothing round it. [`join`] relies on that.
+    pub source: Cow<'a, str>,
     pub origin: Option<Origin>,
     pub value: Value,
     pub json: String,
@@ -41,15 +44,26 @@ impl<'a> Piece<'a> {
             let error = Invalid::new(format!("the definition is larger than {} MiB", MAX_ENTRY_BYTES >> 20));
             return Err(origin.place(error.fix("pass large data by reference, such as a URL")));
         }
-        let value = if self.is_json { json::parse(source) } else { yaml::parse(source) };
+        let source = match (source.ends_with('\n'), self.is_json) {
+            (false, false) => Cow::Owned(format!("{source}\n")),
+            _ => Cow::Borrowed(source),
+        };
+        let value = if self.is_json { json::parse(&source) } else { yaml::parse(&source) };
         let value = value.map_err(|error| origin.place(error))?;
-        let json = if self.is_json { json::compact(source) } else { value.to_string() };
+        let json = if self.is_json { json::compact(&source) } else { value.to_string() };
         Ok(Entry { source, origin: Some(origin), value, json })
     }
 }
 
 pub(super) fn stored(json: &str) -> Result<Value, Invalid> {
     json::parse(json)
+}
+
+/// The reverse of [`entries`]. Unlike `---`, an end marker leaves the comments below it with their own document.
+pub(super) fn join<'a>(sources: impl Iterator<Item = &'a str>) -> String {
+    sources
+        .flat_map(|source| if source.ends_with('\n') { ["...\n", source, ""] } else { ["...\n[", source, "]\n"] })
+        .collect()
 }
 
 pub(super) fn entries(text: &str) -> impl Iterator<Item = Result<Entry<'_>, Invalid>> {

@@ -50,8 +50,6 @@ pub(super) fn parse(text: &str) -> Result<Value, Invalid> {
         alias_limits: alias_limits! { max_total_replayed_events: grown / 8 },
     };
     match serde_saphyr::from_str_with_options(text, options) {
-        Ok(Strict(Value::Array(_))) => Err(Invalid::new("a YAML list is not a definition")
-            .fix("put a line of --- between definitions, or write a JSON array")),
         Ok(Strict(value)) => rounded_integer(text).map_or(Ok(value), Err),
         Err(error) => Err(explain(&error, text)),
     }

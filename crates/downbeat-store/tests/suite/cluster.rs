@@ -1,0 +1,150 @@
+//! Several nodes on one store are one scheduler.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use downbeat_core::run::RunState;
+use serde_json::json;
+
+use crate::events::side;
+use crate::node::{LEASE, TestNode};
+use crate::world::{World, at, cron, document, event};
+
+on_both_stores!(
+    shards_spread_evenly_and_as_few_as_possible_move,
+    a_handover_is_not_downtime_but_a_death_is,
+    a_thawed_node_doubles_nothing,
+    a_clock_that_is_ahead_starts_nothing_early,
+    halves_and_copies_at_different_nodes_join_once,
+    a_redelivery_after_a_change_of_key_is_still_a_duplicate,
+    nodes_that_start_together_migrate_once,
+);
+
+fn cluster(world: &World, size: usize) -> Vec<TestNode> {
+    world.database.set_time(at("10:00:00"));
+    let mut nodes: Vec<_> = (0..size).map(|_| TestNode::start(&world.database, |_| {})).collect();
+    settle_down(&mut nodes);
+    nodes
+}
+
+fn settle_down(nodes: &mut [TestNode]) {
+    (0..3).for_each(|_| nodes.iter_mut().for_each(TestNode::keep_lease));
+    (0..2).for_each(|_| nodes.iter_mut().for_each(|node| node.work().unwrap()));
+}
+
+fn tickets(nodes: &[TestNode]) -> usize {
+    nodes.iter().map(|node| node.tickets.len()).sum()
+}
+
+fn shards_spread_evenly_and_as_few_as_possible_move(world: World) {
+    let mut nodes = cluster(&world, 3);
+    let before: Vec<_> = nodes.iter().map(|node| node.share.keep.clone()).collect();
+    let mut sizes: Vec<_> = before.iter().map(Vec::len).collect();
+    sizes.sort();
+    assert_eq!(sizes, [85, 85, 86]);
+    nodes.push(TestNode::start(&world.database, |_| {}));
+    settle_down(&mut nodes);
+    assert!(nodes.iter().all(|node| node.share.keep.len() == 64));
+    assert!(nodes.iter().zip(&before).all(|(node, before)| node.share.keep.iter().all(|shard| before.contains(shard))));
+}
+
+fn a_handover_is_not_downtime_but_a_death_is(world: World) {
+    let mut nodes = cluster(&world, 1);
+    nodes[0].apply(&cron("job", "* * * * * *", json!({})).to_string()).unwrap();
+    nodes[0].lease.prepare_to_leave();
+    nodes[0].keep_lease();
+    world.database.set_time(at("10:00:03"));
+    nodes[0] = TestNode::start(&world.database, |_| {});
+    settle_down(&mut nodes);
+    assert_eq!(tickets(&nodes), 3);
+    world.database.set_time(at("10:00:08"));
+    nodes[0] = TestNode::start(&world.database, |_| {});
+    settle_down(&mut nodes);
+    assert_eq!(
+        (tickets(&nodes), world.database.count(&format!("runs WHERE state = {}", RunState::Missed as u8))),
+        (4, 1)
+    );
+}
+
+fn a_thawed_node_doubles_nothing(world: World) {
+    let mut frozen = cluster(&world, 1).remove(0);
+    frozen.apply(&cron("job", "* * * * * *", json!({ "catchup": "all" })).to_string()).unwrap();
+    frozen.work().unwrap();
+    world.database.set_time(at("10:00:01") + LEASE);
+    let mut heir = [TestNode::start(&world.database, |_| {})];
+    settle_down(&mut heir);
+    world.database.set_time(at("10:00:02") + LEASE);
+    frozen.work().unwrap();
+    heir[0].work().unwrap();
+    assert_eq!((frozen.tickets.len(), heir[0].tickets.len(), world.database.count("runs")), (0, 6, 6));
+}
+
+fn a_clock_that_is_ahead_starts_nothing_early(world: World) {
+    let mut nodes = cluster(&world, 1);
+    nodes[0].skew.store(600_000, SeqCst);
+    nodes[0].apply(&cron("job", "0 * * * * *", json!({})).to_string()).unwrap();
+    settle_down(&mut nodes);
+    assert_eq!(tickets(&nodes), 0);
+    assert_eq!(nodes[0].store.read(|reader| reader.cluster()).unwrap().nodes[0].skew_ms, 600_000);
+    world.database.set_time(at("10:01:00"));
+    nodes[0].work().unwrap();
+    assert_eq!(nodes[0].tickets.values().map(|ticket| ticket.run.scheduled_at).collect::<Vec<_>>(), [at("10:01:00")]);
+}
+
+fn halves_and_copies_at_different_nodes_join_once(world: World) {
+    let mut nodes = cluster(&world, 3);
+    nodes[0]
+        .apply(
+            &document("join", json!({ "on": { "all": [side("paid", "n"), side("shipped", "n")] } }), json!({}))
+                .to_string(),
+        )
+        .unwrap();
+    std::thread::scope(|threads| {
+        for (node, kind) in nodes.iter_mut().zip(["paid", "shipped", "paid"]) {
+            threads.spawn(move || {
+                for n in 0..40 {
+                    let batch = node.batch(&[event(kind, &format!("{kind}{n}"), json!({ "n": n }))]);
+                    node.ledger.intake(&[batch]).unwrap();
+                    node.work().unwrap();
+                }
+            });
+        }
+    });
+    settle_down(&mut nodes);
+    assert_eq!((tickets(&nodes), world.database.count("waiting"), world.database.count("inbox")), (40, 0, 0));
+    assert!(nodes.iter().all(|node| !node.tickets.is_empty()));
+}
+
+fn a_redelivery_after_a_change_of_key_is_still_a_duplicate(world: World) {
+    let mut nodes = cluster(&world, 3);
+    let events: Vec<_> = (0..30).map(|n| event("paid", &n.to_string(), json!({}))).collect();
+    for overlap in ["allow", "bufferAll"] {
+        nodes[0]
+            .apply(
+                &document(
+                    "each",
+                    json!({ "on": { "one": { "with": { "type": "paid" } } } }),
+                    json!({ "overlap": overlap }),
+                )
+                .to_string(),
+            )
+            .unwrap();
+        let batch = nodes[1].batch(&events);
+        nodes[1].ledger.intake(&[batch]).unwrap();
+        settle_down(&mut nodes);
+        world.database.set_time(world.database.now() + Duration::from_secs(1));
+    }
+    assert_eq!(world.database.count("runs"), 30);
+}
+
+fn nodes_that_start_together_migrate_once(world: World) {
+    let (location, clock) = (&world.database.location, world.database.clock());
+    let open = || downbeat_store::Store::open(location, clock.clone()).map(|store| store.id().to_owned());
+    let results: Vec<_> =
+        std::thread::scope(|threads| [(); 4].map(|()| threads.spawn(open)).map(|thread| thread.join().unwrap()).into());
+    // On a file, the nodes that find it in use are refused.
+    let ids: Vec<&String> = results.iter().filter_map(|result| result.as_ref().ok()).collect();
+    assert!(ids.len() == 4 || (!ids.is_empty() && !location.starts_with("postgres")), "{results:?}");
+    assert!(ids.iter().all(|id| *id == ids[0]));
+    assert_eq!([world.database.count("downbeat_schema"), world.database.count("shards")], [1, 256]);
+}

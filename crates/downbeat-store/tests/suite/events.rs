@@ -1,0 +1,224 @@
+//! An acknowledged event is never lost, and a redelivered one never starts a second run.
+
+use std::time::Duration;
+
+use downbeat_core::event::Event;
+use downbeat_core::run::RunState;
+use downbeat_store::ledger::{Batch, Position};
+use downbeat_store::{AsideKind, Fate, SetAside};
+use serde_json::{Value, json};
+
+use crate::world::{World, cron, document, event, event_ids};
+
+on_both_stores!(
+    a_join_keeps_its_keys_apart_across_a_restart,
+    a_duplicate_starts_nothing_until_the_window_has_passed,
+    too_many_keys_shorten_the_window,
+    an_expired_event_is_recorded_and_can_be_replayed_once,
+    a_changed_trigger_matches_waiting_events_again,
+    an_event_matched_under_old_filters_is_matched_again,
+    pause_counts_events_as_skipped_and_delete_drops_what_waits,
+    debounce_and_batch_survive_a_restart,
+    past_the_limit_the_oldest_waiting_events_are_set_aside,
+    one_run_starts_another_but_never_itself,
+    event_runs_obey_overlap,
+    positions_only_move_forward,
+);
+
+pub fn side(kind: &str, key: &str) -> Value {
+    json!({ "with": { "type": kind }, "correlate": { "key": { "from": format!(".data.{key}") } } })
+}
+
+fn join(key: &str, block: Value) -> Value {
+    document("join", json!({ "on": { "all": [side("paid", key), side("shipped", key)] } }), block)
+}
+
+fn on_one(name: &str, with: Value, block: Value) -> Value {
+    document(name, json!({ "on": { "one": { "with": with } } }), block)
+}
+
+fn half(kind: &str, order: u32) -> Event {
+    event(kind, &format!("{kind}-{order}"), json!({ "order": order, "customer": 1 }))
+}
+
+fn started(world: &World) -> Vec<Vec<String>> {
+    world.sent.iter().map(event_ids).collect()
+}
+
+fn aside(world: &mut World, kind: AsideKind) -> Vec<SetAside> {
+    world.node().store.read(|reader| reader.set_aside(Some(kind), i64::MAX, 100)).unwrap()
+}
+
+fn fates(world: &mut World, id: &str) -> Vec<Fate> {
+    world
+        .node()
+        .store
+        .read(|reader| reader.trace(id, Some("/test")))
+        .unwrap()
+        .0
+        .iter()
+        .map(|entry| entry.fate)
+        .collect()
+}
+
+fn a_join_keeps_its_keys_apart_across_a_restart(mut world: World) {
+    world.start("10:00:00");
+    world.apply(join("order", json!({})));
+    [half("paid", 1), half("paid", 2), half("shipped", 2)].into_iter().for_each(|event| world.publish(&[event]));
+    world.start("10:00:10");
+    let waiting = world.node().store.read(|reader| reader.waiting(None, 0, 10)).unwrap();
+    assert_eq!((waiting.len(), waiting[0].event.id()), (1, "paid-1"));
+    assert!(waiting[0].awaiting.as_ref().unwrap().waits_for[0].contains("shipped"));
+    world.publish(&[half("shipped", 1), half("paid", 1)]);
+    assert_eq!(started(&world), [["paid-2", "shipped-2"], ["paid-1", "shipped-1"]]);
+    assert_eq!(fates(&mut world, "paid-1"), [Fate::Waiting, Fate::Duplicate, Fate::Started]);
+}
+
+fn a_duplicate_starts_nothing_until_the_window_has_passed(mut world: World) {
+    world.start("10:00:00");
+    world.apply(on_one("each", json!({ "type": "paid" }), json!({})));
+    world.publish(&[half("paid", 1), half("paid", 1), event("paid", "paid-1", json!("other data")), half("other", 1)]);
+    world.start("2027-03-02T09:59:00Z");
+    world.prune();
+    world.publish(&[half("paid", 1)]);
+    assert_eq!((world.sent.len(), aside(&mut world, AsideKind::Unmatched).len()), (2, 1));
+    world.until("2027-03-03T10:01:00Z");
+    (0..2).for_each(|_| (world.pass(Duration::from_secs(10)), world.prune()).1);
+    assert_eq!(world.database.count("journal"), 0);
+    world.publish(&[half("paid", 1)]);
+    assert_eq!(world.sent.len(), 3);
+}
+
+fn too_many_keys_shorten_the_window(mut world: World) {
+    world.configure = |settings| settings.most_duplicate_keys = 3;
+    world.start("10:00:00");
+    world.apply(on_one("each", json!({ "type": "paid" }), json!({})));
+    for order in 0..5 {
+        world.pass(Duration::from_secs(10));
+        world.publish(&[half("paid", order)]);
+        world.prune();
+    }
+    assert_eq!(world.node().ledger.duplicate_window(), Duration::from_secs(29));
+    world.publish(&[half("paid", 2), half("paid", 1)]);
+    assert_eq!(started(&world)[5..], [["paid-1"]]);
+}
+
+fn an_expired_event_is_recorded_and_can_be_replayed_once(mut world: World) {
+    world.start("10:00:00");
+    world.apply(join("order", json!({ "events": { "expire": "PT1H" } })));
+    world.publish(&[half("paid", 1), event("paid", "keyless", json!({}))]);
+    world.start("11:00:00");
+    world.publish(&[half("shipped", 1)]);
+    assert_eq!((world.sent.len(), aside(&mut world, AsideKind::Refused).len()), (0, 1));
+    let id = aside(&mut world, AsideKind::Expired)[0].id;
+    world.change(|ledger| ledger.replay_event("test", id, None)).unwrap();
+    assert!(world.change(|ledger| ledger.replay_event("test", id, None)).is_err());
+    assert_eq!(started(&world), [["paid-1", "shipped-1"]]);
+}
+
+fn a_changed_trigger_matches_waiting_events_again(mut world: World) {
+    world.start("10:00:00");
+    world.apply(join("order", json!({})));
+    world.publish(&[half("paid", 1), half("paid", 2), event("paid", "no-customer", json!({ "order": 3 }))]);
+    world.apply(join("order", json!({ "timeout": "PT1H" })));
+    assert_eq!(world.node().ledger.waiting_events(), 3);
+    world.apply(join("customer", json!({})));
+    world.publish(&[half("paid", 1), half("shipped", 7), half("shipped", 8), half("shipped", 9)]);
+    assert_eq!((world.sent.len(), world.node().ledger.waiting_events()), (2, 1));
+    assert_eq!(aside(&mut world, AsideKind::Refused).len(), 1);
+}
+
+fn an_event_matched_under_old_filters_is_matched_again(mut world: World) {
+    world.start("10:00:00");
+    let stale = world.node().batch(&[half("paid", 1)]);
+    world.apply(on_one("each", json!({ "type": "paid" }), json!({})));
+    world.change(|ledger| Ok(ledger.intake(&[stale])?)).unwrap();
+    assert_eq!(started(&world), [["paid-1"]]);
+}
+
+fn pause_counts_events_as_skipped_and_delete_drops_what_waits(mut world: World) {
+    world.start("10:00:00");
+    world.apply(join("order", json!({})));
+    world.publish(&[half("paid", 1), half("paid", 2)]);
+    world.set_paused("test.join", true);
+    world.publish(&[half("shipped", 1)]);
+    world.set_paused("test.join", false);
+    world.publish(&[half("shipped", 2)]);
+    assert_eq!(
+        (started(&world), fates(&mut world, "shipped-1")),
+        (vec![vec!["paid-2".to_owned(), "shipped-2".into()]], vec![Fate::Skipped])
+    );
+    world.change(|ledger| ledger.delete("test", "test.join")).unwrap();
+    assert_eq!((world.database.count("waiting"), world.node().ledger.waiting_events()), (0, 0));
+}
+
+fn debounce_and_batch_survive_a_restart(mut world: World) {
+    world.start("10:00:00");
+    world.apply(on_one("calm", json!({ "type": "paid" }), json!({ "events": { "debounce": "PT10S" } })));
+    world.apply(on_one(
+        "bulk",
+        json!({ "type": "shipped" }),
+        json!({ "events": { "batch": { "size": 3, "wait": "PT1M" } } }),
+    ));
+    world.publish(&[half("paid", 1), half("shipped", 1), half("shipped", 2)]);
+    world.start("10:00:05");
+    world.publish(&[half("paid", 2), half("shipped", 3), half("shipped", 4)]);
+    for (time, runs) in [("10:00:14", 1), ("10:00:15", 2), ("10:01:04", 2), ("10:01:05", 3)] {
+        world.until(time);
+        assert_eq!(world.sent.len(), runs, "at {time}");
+    }
+    assert_eq!(started(&world), [&["shipped-1", "shipped-2", "shipped-3"][..], &["paid-2"], &["shipped-4"]]);
+}
+
+fn past_the_limit_the_oldest_waiting_events_are_set_aside(mut world: World) {
+    world.configure = |settings| settings.most_waiting = 3;
+    world.start("10:00:00");
+    world.apply(join("customer", json!({})));
+    for order in 0..5 {
+        world.pass(Duration::from_secs(1));
+        world.publish(&[half("paid", order)]);
+    }
+    world.publish(&[half("shipped", 9)]);
+    assert_eq!((started(&world)[0][0].as_str(), aside(&mut world, AsideKind::Refused).len()), ("paid-2", 2));
+}
+
+fn one_run_starts_another_but_never_itself(mut world: World) {
+    world.start("10:00:30");
+    let after =
+        |name, subject| on_one(name, json!({ "type": "downbeat.run.succeeded", "subject": subject }), json!({}));
+    let everything = document("everything", json!({ "on": { "any": [] } }), json!({}));
+    world.apply(json!([
+        cron("a", "0 1 10 * * *", json!({})),
+        after("b", "a|test\\.c"),
+        after("c", "test.b"),
+        everything
+    ]));
+    world.until("10:05:00");
+    assert_eq!(world.sent.len(), 3);
+    assert!(aside(&mut world, AsideKind::Refused)[0].reason.contains("loop"));
+    world.apply(on_one("alert", json!({ "type": "downbeat.run.missed" }), json!({})));
+    world.start("2027-03-02T12:00:00Z");
+    let alert: Value = serde_json::from_str(world.sent[3].events.as_deref().unwrap()).unwrap();
+    assert_eq!(
+        (&alert[0]["data"]["schedule"], &alert[0]["data"]["reason"]),
+        (&json!("a"), &json!("1 slot came due during downtime"))
+    );
+}
+
+fn event_runs_obey_overlap(mut world: World) {
+    world.start("10:00:00");
+    world.succeeding = false;
+    world.apply(on_one("serial", json!({ "type": "paid" }), json!({ "overlap": "bufferAll" })));
+    world.publish(&[half("paid", 1), half("paid", 2), half("paid", 3)]);
+    world.end(0, RunState::Succeeded);
+    assert_eq!(started(&world), [["paid-1"], ["paid-2"]]);
+}
+
+fn positions_only_move_forward(mut world: World) {
+    world.start("10:00:00");
+    let position = |next| Position { topic: "events".into(), partition: 2, next };
+    for next in [5, 9, 7] {
+        world.node().ledger.intake(&[Batch { positions: vec![position(next)], ..Batch::default() }]).unwrap();
+    }
+    assert_eq!(world.node().store.read(|reader| reader.positions()).unwrap(), [position(9)]);
+}

@@ -13,6 +13,8 @@ mod matcher;
 mod options;
 mod parse;
 mod pool;
+#[cfg(test)]
+mod tests;
 mod view;
 mod with;
 

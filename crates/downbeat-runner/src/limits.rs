@@ -13,7 +13,7 @@ pub const CALLS_AT_ONCE: usize = 64;
 /// How long a call may take if it has no `timeout` of its own.
 pub const CALL_TIME: Duration = Duration::from_secs(60);
 pub const REPLY_BYTES: usize = 4 << 20;
-pub const EVENT_BYTES: usize = 1 << 20;
+pub const EVENT_BYTES: usize = downbeat_core::event::DEFAULT_MAX_BYTES;
 pub const STATE_BYTES: usize = 16 << 20;
 pub const STEPS: u32 = 1000;
 /// The last of the steps are kept for tasks that fail.

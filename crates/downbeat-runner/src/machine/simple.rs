@@ -1,7 +1,7 @@
 //! Tasks with no tasks inside them.
 
 use downbeat_core::Time;
-use downbeat_core::event::Event;
+use downbeat_core::event::{Event, OWN_TYPE_PREFIX};
 use downbeat_core::expr::Datum;
 use futures::channel::oneshot;
 
@@ -54,8 +54,13 @@ impl<'a> Machine<'a> {
                 Standard::Runtime.error(format_args!("the event goes past the limit of {} MiB", EVENT_BYTES >> 20))
             );
         }
-        Event::from_json(json.as_bytes())
+        let checked = Event::from_json(json.as_bytes())
             .map_err(|error| Standard::Validation.error(format_args!("not a valid event: {error}")))?;
+        if checked.is_own() {
+            return Err(
+                Standard::Validation.error(format_args!("types that start {OWN_TYPE_PREFIX:?} are Downbeat's own"))
+            );
+        }
         self.emits.push(json);
         self.unsaved = true;
         Ok(event)

@@ -12,7 +12,6 @@ use super::{Action, Flow, Program, Shaping, Task};
 use crate::machine::period;
 use crate::template::{ARGUMENTS, Template};
 
-const TOP: [&str; 8] = ["document", "input", "use", "do", "timeout", "output", "schedule", "evaluate"];
 const REUSABLE: [&str; 8] =
     ["authentications", "errors", "functions", "retries", "secrets", "timeouts", "extensions", "catalogs"];
 
@@ -32,7 +31,7 @@ pub struct Reader<'a> {
 }
 
 pub fn read(document: &Value, report: &mut Report) -> Option<Program> {
-    let top = Fields::closed(document, &TOP, report)?;
+    let top = Fields::open(document, report)?;
     let nothing = Map::new();
     let reusable = top.nested("use", report, |value, report| Fields::closed(value, &REUSABLE, report));
     let mut reader = Reader::new(reusable.unwrap_or(Fields(&nothing)), report);

@@ -89,6 +89,7 @@ fn runaway_expressions_end_at_a_limit() {
         ("path(getpath([range(50000)]))", Limit::Depth),
         (".[1e15] = 1", Limit::Size),
         ("2 | until(false; . * .)", Limit::Digits),
+        ("last(limit(10000; repeat(1e308 | floor)))", steps),
         (r#""x" * 9000000 | explode"#, steps),
         (r#"("x" * 1000000) as $s | [range(1000) | 0] | join($s)"#, Limit::Size),
         ("[range(9000)] | contains(reverse)", steps),
@@ -123,6 +124,8 @@ fn honest_work_on_large_input_is_within_the_limits() {
     for (text, output) in [
         ("group_by(.shop) | map({shop: .[0].shop, sum: map(.total) | add}) | length", "50"),
         ("INDEX(.id) | length", "10000"),
+        (&format!("{{{}}} | length", (0..1000).map(|n| format!("k{n}: 1")).collect::<Vec<_>>().join(",")), "1000"),
+        (&format!(r#"@uri "{}\(" ")" | .[-6:]"#, r"a\n".repeat(1000)), r#""\na\n%20""#),
         ("reduce .[] as $order ({}; .[$order.shop] += [$order.id]) | .s7 | length", "200"),
         (r#"map("\(.id)") | add | length"#, "38890"),
         ("del(.[] | select(.id % 10 == 0)) | length", "9000"),

@@ -114,6 +114,7 @@ impl Rem for Datum {
             }
             _ => value.clone(),
         };
+        self.charge_digits();
         match (whole(&self), whole(&other)) {
             (Datum::Number(a), Datum::Number(b)) if !is_zero(&b) => Ok(Datum::number(a % b)),
             _ => Err(Error::math(self, Math::Rem, other)),

@@ -107,7 +107,15 @@ impl Datum {
             _ => number,
         });
         meter::require(number.size() <= Datum::MAX_DIGITS, Limit::Digits);
+        number.charge_digits();
         number
+    }
+
+    /// Working with a big integer, or printing one, takes about a step a digit.
+    pub(super) fn charge_digits(&self) {
+        if let Datum::Number(Num::BigInt(_)) = self {
+            meter::charge(self.size());
+        }
     }
 
     /// About how many bytes its JSON takes, known without looking inside.

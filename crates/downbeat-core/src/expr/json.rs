@@ -84,9 +84,8 @@ fn read(next: u8, lexer: &mut SliceLexer, levels: usize) -> Result<Datum, Unread
         b'n' | b't' | b'f' => lexer.null_or_bool().ok_or(Expect::Value)?.map_or(Datum::Null, Datum::Bool),
         b'0'..=b'9' | b'-' => match lexer.num_string().validated()?.0 {
             digits if digits.len() > Datum::MAX_DIGITS => return Err(Unreadable::Past(Limit::Digits)),
-            digits => {
-                Datum::Number(Num::from_str_radix(digits, 10).unwrap_or_else(|| Num::Dec(digits.to_owned().into())))
-            }
+            digits => Num::from_str_radix(digits, 10)
+                .map_or_else(|| Datum::Number(Num::Dec(digits.to_owned().into())), Datum::number),
         },
         b'"' => lexer.discarded().str_string()?.into_owned().into(),
         b'[' | b'{' if levels == 0 => return Err(Unreadable::Past(Limit::Depth)),
@@ -114,6 +113,7 @@ fn read(next: u8, lexer: &mut SliceLexer, levels: usize) -> Result<Datum, Unread
 
 fn write(datum: &Datum, out: &mut impl Write) -> fmt::Result {
     meter::charge(1);
+    datum.charge_digits();
     match datum {
         Datum::Null => out.write_str("null"),
         Datum::Bool(value) => write!(out, "{value}"),

@@ -10,6 +10,9 @@ use std::time::Instant;
 
 use super::{Datum, ExprError};
 
+#[cfg(not(panic = "unwind"))]
+compile_error!("expressions are stopped at their limits by unwinding");
+
 /// Steps that every evaluation may take. It gets one more for each byte that it is given, up to `MAX_STEPS`.
 const BASE_STEPS: usize = 1_000_000;
 const MAX_STEPS: usize = 4_000_000;

@@ -7,6 +7,7 @@ use std::mem::take;
 
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Def, Pattern, Term};
+use jaq_core::ops::Math;
 use jaq_core::path::Part;
 
 use crate::Invalid;
@@ -15,6 +16,8 @@ use crate::Invalid;
 pub const PATH_GUARD: &str = "!guard";
 const MAX_PATH_PARTS: usize = 64;
 const MAX_PARTS_IN_ALL: usize = 2000;
+/// jaq adds up the parts of an object or a string in a chain as deep as they are many. More than this are halved.
+const PARTS_IN_A_CHAIN: usize = 8;
 
 /// A function's name and arity.
 pub type Name<'a> = (&'a str, usize);
@@ -97,6 +100,12 @@ impl<'a> Uses<'a> {
                 self.functions.push((name, arguments.len()));
                 self.terms(arguments);
             }
+            Term::Obj(members) if members.len() > PARTS_IN_A_CHAIN => {
+                *term = self.sum_of_halves(take(members), Term::Obj);
+            }
+            Term::Str(format, parts) if parts.len() > PARTS_IN_A_CHAIN => {
+                *term = self.sum_of_halves(take(parts), |half| Term::Str(*format, half));
+            }
             Term::Str(format, parts) => {
                 self.functions.extend(format.map(|format| (format, 0)));
                 self.terms(
@@ -143,6 +152,12 @@ impl<'a> Uses<'a> {
                 }
             }
         }
+    }
+
+    fn sum_of_halves<T>(&mut self, mut parts: Vec<T>, make: impl Fn(Vec<T>) -> Term<&'a str>) -> Term<&'a str> {
+        let (mut second, mut first) = (make(parts.split_off(parts.len() / 2)), make(parts));
+        self.terms([&mut first, &mut second]);
+        Term::BinOp(first.into(), BinaryOp::Math(Math::Add), second.into())
     }
 
     fn definition(&mut self, definition: &mut Def<&'a str>) {

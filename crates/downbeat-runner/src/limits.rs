@@ -4,6 +4,9 @@ use std::time::Duration;
 
 /// Levels of tasks inside tasks, functions included.
 pub const NESTING: usize = 20;
+pub const TASKS_IN_A_LIST: usize = 1000;
+/// Of the parts of `use`, each counted for every place that names it.
+pub const REUSED_BYTES: usize = 4 << 20;
 /// Tasks that one run may start, which is what ends an endless loop.
 pub const TASKS: u32 = 100_000;
 /// Time that a run may spend computing, from its start or from where it resumed.

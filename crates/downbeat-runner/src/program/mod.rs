@@ -3,6 +3,7 @@
 mod calls;
 mod reader;
 mod recovery;
+mod schema;
 mod tasks;
 
 use std::sync::Arc;

@@ -9,6 +9,7 @@ use downbeat_core::fields::{self, Fields, Report};
 use serde_json::{Map, Value};
 
 use super::{Action, Flow, Program, Shaping, Task};
+use crate::limits::REUSED_BYTES;
 use crate::machine::period;
 use crate::template::{ARGUMENTS, Template};
 
@@ -28,6 +29,8 @@ pub struct Reader<'a> {
     pub deepest: usize,
     /// Faults in `use`, whose paths do not start at the task that led to them.
     elsewhere: Vec<Invalid>,
+    /// How much of `use` has been read, counting each part once for every place that names it.
+    reused_bytes: usize,
 }
 
 pub fn read(document: &Value, report: &mut Report) -> Option<Program> {
@@ -106,6 +109,7 @@ impl<'a> Reader<'a> {
             depth: 0,
             deepest: 0,
             elsewhere: Vec::new(),
+            reused_bytes: 0,
         }
     }
 
@@ -122,6 +126,11 @@ impl<'a> Reader<'a> {
             let known: Vec<&str> = defined.into_iter().flat_map(Map::keys).map(String::as_str).collect();
             return report.keep(Err(undefined(name, section, &known)));
         };
+        if self.reused_bytes > REUSED_BYTES {
+            let cause = format!("what is taken from `use` goes past the limit of {} MiB in all", REUSED_BYTES >> 20);
+            return report.keep(Err(Invalid::new(cause).fix("make the parts that are reused smaller")));
+        }
+        self.reused_bytes += Datum::from(value).size();
         let mut own = Report::default();
         let result = own.within(format_args!("use.{section}.{name}"), |own| read(self, value, own));
         own.errors.retain(|error| !self.elsewhere.contains(error));
@@ -207,7 +216,7 @@ impl<'a> Reader<'a> {
         let shaping = owner.nested(key, report, |value, report| {
             let fields = Fields::closed(value, &["schema", transform], report)?;
             let transform = fields.optional(transform, report, |value| self.expression(value));
-            Some(Shaping { transform, schema: fields.nested("schema", report, schema) })
+            Some(Shaping { transform, schema: fields.nested("schema", report, super::schema::read) })
         });
         shaping.unwrap_or_default()
     }
@@ -234,22 +243,4 @@ fn undefined(name: &str, section: &str, known: &[&str]) -> Invalid {
     let error = Invalid::new(format!("{} is not in use.{section}", fields::quoted(name)));
     let nearest = Invalid::unknown("name", name, known).fix.filter(|_| !known.is_empty());
     error.fix(nearest.unwrap_or_else(|| "add it there".into()))
-}
-
-fn schema(value: &Value, report: &mut Report) -> Option<Box<jsonschema::Validator>> {
-    let fields = Fields::closed(value, &["format", "document", "resource"], report)?;
-    if fields.optional("format", report, fields::text).is_some_and(|format| format.split(':').next() != Some("json")) {
-        report.refuse("format", "the built-in runner checks only JSON Schema", "use the format json");
-    }
-    if fields.has("resource") {
-        report.refuse("resource", "the built-in runner fetches no schemas", "put the schema in `document`");
-        return None;
-    }
-    fields.required("document", report, |document| {
-        let options = jsonschema::options().with_pattern_options(jsonschema::PatternOptions::regex());
-        options
-            .build(document)
-            .map(Box::new)
-            .map_err(|error| Invalid::new(format!("not a usable JSON Schema: {error}")))
-    })
 }

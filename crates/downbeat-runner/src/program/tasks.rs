@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::reader::{Reader, named, needed, variable_name};
 use super::{Action, Flow, Task};
-use crate::limits::NESTING;
+use crate::limits::{NESTING, TASKS_IN_A_LIST};
 use crate::template::{ARGUMENTS, Template};
 
 const COMMON: [&str; 7] = ["if", "input", "output", "export", "timeout", "then", "metadata"];
@@ -75,8 +75,13 @@ impl<'a> Reader<'a> {
     }
 
     fn tasks(&mut self, value: &'a Value, path: &str, siblings: &[&str], report: &mut Report) -> Option<Vec<Task>> {
-        if value.as_array().is_some_and(Vec::is_empty) {
-            return report.keep(Err(Invalid::new("the list of tasks is empty").fix("add a task")));
+        match value.as_array().map(Vec::len) {
+            Some(0) => return report.keep(Err(Invalid::new("the list of tasks is empty").fix("add a task"))),
+            Some(length) if length > TASKS_IN_A_LIST => {
+                let cause = format!("the list goes past the limit of {TASKS_IN_A_LIST} tasks");
+                return report.keep(Err(Invalid::new(cause).fix("use a `for` loop")));
+            }
+            _ => {}
         }
         let mut positions = 0..;
         report.items(value, |item, report| {

@@ -37,6 +37,7 @@ fn a_task_is_refused_by_name_and_path() {
         ("{wait: PT1S, input: {schema: {resource: {}}}}", ".input.schema.resource", "fetches no schemas"),
         ("{wait: PT1S, input: {schema: {document: {type: 5}}}}", ".input.schema.document", "JSON Schema"),
         ("{wait: PT1S, input: {schema: {document: {$ref: 'other.json'}}}}", ".input.schema.document", "JSON Schema"),
+        ("{wait: PT1S, input: {schema: {document: {items: {$ref: '#'}}}}}", ".input.schema.document", "itself"),
         ("{call: http, with: {method: gte, endpoint: 'http://a.test'}}", ".with.method", "unknown method"),
         ("{call: http, with: {method: get, endpoint: 'ftp://a.test/{x}'}}", ".with.endpoint", "http://"),
         ("{call: http, with: {method: get, endpoint: 'http://a.test/${ .x }'}}", ".with.endpoint", "whole URI"),
@@ -75,4 +76,19 @@ fn every_fault_is_listed_and_nesting_is_bounded() {
         (0..1000).map(|n| (format!("f{n}"), json!({"call": format!("f{}", n + 1)}))).collect();
     let errors = Program::compile(&json!({"use": {"functions": chain}, "do": [{"a": {"call": "f0"}}]})).unwrap_err();
     assert!(errors[0].cause.contains("limit of 20 levels"));
+}
+
+#[test]
+fn a_small_document_cannot_stand_for_a_vast_one() {
+    let cause = |document| Program::compile(&document).unwrap_err()[0].cause.clone();
+    let twice = |n: usize| json!({"allOf": vec![json!({"$ref": format!("#/$defs/{}", n + 1)}); 2]});
+    let doubling: serde_json::Map<_, _> =
+        (0..15).map(|n| (n.to_string(), twice(n))).chain([("15".into(), json!({}))]).collect();
+    let schema = json!({"schema": {"document": {"$ref": "#/$defs/0", "$defs": doubling}}});
+    assert!(cause(json!({"input": schema, "do": [{"a": {"wait": "PT1S"}}]})).contains("10000 parts"));
+
+    let raises = |count| vec![json!({"a": {"raise": {"error": "big"}}}); count];
+    let reusable = json!({"errors": {"big": {"type": "t", "status": 1, "detail": "x".repeat(100_000)}}});
+    assert!(cause(json!({"use": reusable, "do": raises(100)})).contains("4 MiB"));
+    assert!(cause(json!({"use": reusable, "do": raises(1001)})).contains("1000 tasks"));
 }

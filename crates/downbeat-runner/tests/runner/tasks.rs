@@ -216,7 +216,8 @@ async fn tasks_attempts_and_workflows_time_out() {
 #[tokio::test]
 async fn schemas_check_input_output_and_context() {
     for (key, what) in [("input", "input"), ("output", "output"), ("export", "context")] {
-        let schema = "{schema: {document: {properties: {n: {type: integer}}}}}";
+        let schema =
+            "{schema: {document: {properties: {n: {$ref: '#/$defs/whole'}}, $defs: {whole: {type: integer}}}}}";
         let document = format!("do: [{{a: {{set: '${{ . }}', {key}: {schema}}}}}]");
         assert!(pure(&document, json!({"n": 1})).await.is_ok());
         let error = pure(&document, json!({"n": "one"})).await.unwrap_err();

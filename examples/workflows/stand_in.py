@@ -30,11 +30,13 @@ class Services(BaseHTTPRequestHandler):
                 page = int(parse_qs(url.query).get("page", ["1"])[0])
                 end = page * PAGE_SIZE
                 following = page + 1 if end < len(INVOICES) else None
-                self.reply(200, {"items": INVOICES[end - PAGE_SIZE : end], "next": following})
+                items = INVOICES[end - PAGE_SIZE : end]
+                self.reply(200, {"items": items, "next": following})
             case ["exports", export]:
                 polls[export] += 1
                 state = "ready" if polls[export] >= POLLS_UNTIL_READY else "working"
-                self.reply(200, {"id": export, "state": state, "link": f"/files/{export}.csv"})
+                link = f"/files/{export}.csv"
+                self.reply(200, {"id": export, "state": state, "link": link})
             case _:
                 self.reply(404, {})
 
@@ -63,6 +65,7 @@ class Services(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    server = HTTPServer(("127.0.0.1", int(sys.argv[1]) if sys.argv[1:] else 9100), Services)
+    port = int(sys.argv[1]) if sys.argv[1:] else 9100
+    server = HTTPServer(("127.0.0.1", port), Services)
     print(f"listening on 127.0.0.1:{server.server_port}", flush=True)
     server.serve_forever()

@@ -102,7 +102,7 @@ impl Reader<'_> {
 
     pub fn positions(&mut self) -> Result<Vec<Position>> {
         self.sql.query("SELECT topic, part, next FROM positions ORDER BY topic, part", &[], |row| {
-            Ok(Position { topic: row.get()?, partition: row.get::<u32>()?.cast_signed(), next: row.get()? })
+            Ok(Position { topic: row.get()?, partition: row.get()?, next: row.get()? })
         })
     }
 

@@ -107,6 +107,7 @@ macro_rules! integers {
 
 integers! {
     i64: |number| number, Some;
+    i32: i64::from, |number| number.try_into().ok();
     u32: i64::from, |number| number.try_into().ok();
     usize: |count| i64::try_from(count).unwrap_or(i64::MAX), |number| number.try_into().ok();
     bool: i64::from, |number| Some(number != 0);

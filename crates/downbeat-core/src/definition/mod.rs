@@ -8,6 +8,7 @@ mod conductor;
 mod conflicts;
 mod describe;
 mod document;
+mod envelopes;
 mod target;
 mod text;
 mod triggers;

@@ -1,2 +1,19 @@
 //! Starts workflows on time or on events.
-fn main() {}
+
+mod access;
+mod api;
+mod app;
+mod cli;
+mod config;
+mod files;
+mod logging;
+mod problem;
+mod serve;
+mod terminal;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    <cli::Cli as clap::Parser>::parse().run()
+}

@@ -1,0 +1,167 @@
+//! Finding schedules, in order of name.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use downbeat_core::key::ScheduleKey;
+use rustc_hash::FxHashMap;
+
+use super::paging::{EFFORT, bind};
+use super::{Page, Reader, Scope, StoredSchedule};
+use crate::error::Result;
+use crate::sql::{Dialect, Param, params};
+use crate::tables::runs::StoredRun;
+
+/// Up to this many paused schedules or troubled runs, it is quicker to start from them than from the names.
+const FEW: usize = 2000;
+const NAMES_PER_WINDOW: usize = 20_000;
+/// Where each name costs a look-up in another table.
+const LOOK_UPS_PER_WINDOW: usize = 500;
+
+#[derive(Clone, Debug, Default)]
+pub struct ScheduleFilter {
+    /// Part of the name, in any case.
+    pub search: String,
+    pub paused: Option<bool>,
+    pub failing: Option<bool>,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Debug)]
+pub struct ListedSchedule {
+    pub stored: StoredSchedule,
+    pub last_run: Option<StoredRun>,
+    /// The newest run that was tried has failed, or is being tried again.
+    pub failing: bool,
+}
+
+/// A query for the newest runs of the schedule `n.schedule`, in a form that keeps each database on the right index.
+fn newest_runs(dialect: Dialect, columns: &str, limit: usize) -> String {
+    let schedule = if dialect == Dialect::Sqlite { "n.schedule" } else { "ANY(ARRAY[n.schedule])" };
+    format!("SELECT {columns} FROM runs r WHERE r.schedule = {schedule} ORDER BY r.schedule DESC, r.id DESC LIMIT {limit}")
+}
+
+/// 1 or 0.
+fn failing(dialect: Dialect) -> String {
+    let newest = newest_runs(dialect, "r.state, r.attempts", 1000);
+    let tried = format!("SELECT t.state FROM ({newest}) t WHERE t.state IN (1, 2, 3) OR (t.state = 0 AND t.attempts > 0) LIMIT 1");
+    format!("CAST(CASE WHEN ({tried}) IN (0, 3) THEN 1 ELSE 0 END AS BIGINT)")
+}
+
+impl ScheduleFilter {
+    /// Conditions on `names n` that look into other tables, each after an `AND`.
+    fn look_ups(&self, dialect: Dialect) -> String {
+        let paused = self.paused.map(|paused| ("(SELECT s.paused FROM schedules s WHERE s.key = n.schedule)".into(), paused));
+        let tests = paused.into_iter().chain(self.failing.map(|wanted| (failing(dialect), wanted)));
+        tests.map(|(value, wanted)| format!(" AND {value} = {}", u8::from(wanted))).collect()
+    }
+}
+
+impl Reader<'_> {
+    /// The page that follows the name `after`.
+    pub fn schedules(&mut self, filter: &ScheduleFilter, after: &str, limit: usize) -> Result<Page<ListedSchedule, String>> {
+        if after.contains('\0') || filter.search.contains('\0') {
+            return Ok(Page { items: Vec::new(), next: None });
+        }
+        let Page { items: mut names, mut next } = match self.few_candidates(filter)? {
+            Some(keys) => Page { items: self.names_among(keys, filter, after)?, next: None },
+            None => self.walk_names(filter, after, limit)?,
+        };
+        if names.len() > limit {
+            names.truncate(limit);
+            next = names.last().cloned();
+        }
+        Ok(Page { items: self.listed(&names)?, next })
+    }
+
+    pub fn listed_schedule(&mut self, name: &str) -> Result<Option<ListedSchedule>> {
+        if name.contains('\0') { Ok(None) } else { Ok(self.listed(&[name.to_owned()])?.pop()) }
+    }
+
+    fn listed(&mut self, names: &[String]) -> Result<Vec<ListedSchedule>> {
+        let dialect = self.sql.dialect();
+        let (last, failing) = (newest_runs(dialect, "r.id", 1), failing(dialect));
+        let select = format!("SELECT n.schedule, ({last}), {failing} FROM names n {{and rows}} WHERE n.name = $1");
+        let rows = names.iter().map(|name| params![&**name]);
+        let health = self.sql.bulk_query(&select, rows, |row| Ok((row.get()?, (row.get()?, row.get()?))))?;
+        let health: FxHashMap<ScheduleKey, (Option<i64>, bool)> = health.into_iter().collect();
+        let last_runs = self.runs_by_number(health.values().filter_map(|(last, _)| *last))?;
+        let mut last_runs: FxHashMap<_, _> = last_runs.into_iter().map(|last| (last.run.schedule, last)).collect();
+        let listed = self.schedules_named(names)?.into_iter().map(|stored| {
+            let key = stored.standing.revision.key;
+            let failing = health.get(&key).is_some_and(|&(_, failing)| failing);
+            ListedSchedule { last_run: last_runs.remove(&key), failing, stored }
+        });
+        Ok(listed.collect())
+    }
+
+    /// All the schedules that could match, where an index shows that they are few.
+    fn few_candidates(&mut self, filter: &ScheduleFilter) -> Result<Option<BTreeSet<ScheduleKey>>> {
+        let paused = "SELECT key FROM schedules WHERE paused = 1 ORDER BY key LIMIT $1";
+        let troubled = "SELECT schedule FROM runs WHERE state <> 2 AND state IN (0, 3) ORDER BY state, id LIMIT $1";
+        for (wanted, select) in [(filter.paused, paused), (filter.failing, troubled)] {
+            if wanted == Some(true) {
+                let keys = self.sql.column(select, &params![FEW])?;
+                if keys.len() < FEW {
+                    return Ok(Some(keys.into_iter().collect()));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn names_among(&mut self, keys: BTreeSet<ScheduleKey>, filter: &ScheduleFilter, after: &str) -> Result<Vec<String>> {
+        // A revision has the two columns of `names` that are needed, and can be reached from a key.
+        let select = format!(
+            "SELECT n.name FROM schedules c JOIN revisions n ON n.id = c.revision {{and rows}} WHERE c.key = $1{}",
+            filter.look_ups(self.sql.dialect())
+        );
+        let mut names: Vec<String> = self.sql.bulk_query(&select, keys.into_iter().map(|key| params![key]), |row| row.get())?;
+        let search = filter.search.to_lowercase();
+        names.retain(|name| **name > *after && filter.scope.covers(name) && name.to_lowercase().contains(&search));
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// Gives more than `limit` names where it can, to show that there is another page.
+    fn walk_names(&mut self, filter: &ScheduleFilter, after: &str, limit: usize) -> Result<Page<String, String>> {
+        let (dialect, began, mut items) = (self.sql.dialect(), Instant::now(), Vec::new());
+        let (look_ups, search) = (filter.look_ups(dialect), filter.search.to_lowercase());
+        let find = if dialect == Dialect::Sqlite { "instr" } else { "strpos" };
+        let window = match (look_ups.is_empty(), search.is_empty()) {
+            (true, true) => limit,
+            (true, false) => NAMES_PER_WINDOW,
+            (false, _) => LOOK_UPS_PER_WINDOW,
+        };
+        let everything = [String::new()];
+        for prefix in if filter.scope.is_everything() { &everything } else { filter.scope.prefixes() } {
+            let mut reached = after.to_owned();
+            loop {
+                let (comparison, low) = if *prefix > reached { (">=", prefix.clone()) } else { (">", reached) };
+                let mut params: Vec<Param> = vec![low.into()];
+                let mut range = format!("FROM names n WHERE n.name {comparison} $1");
+                range.extend(beyond(prefix).map(|beyond| format!(" AND n.name < {}", bind(&mut params, beyond))));
+                let far_end = format!("SELECT n.name {range} ORDER BY n.name LIMIT 1 OFFSET {window}");
+                let edge: Option<String> = self.sql.value(&far_end, &params)?;
+                range.extend(edge.clone().map(|edge| format!(" AND n.name <= {}", bind(&mut params, edge))));
+                let (search, wanted) = (bind(&mut params, &*search), bind(&mut params, limit + 1 - items.len()));
+                let select =
+                    format!("SELECT n.name {range} AND {find}(n.folded, {search}) > 0{look_ups} ORDER BY n.name LIMIT {wanted}");
+                items.extend(self.sql.column::<String>(&select, &params)?);
+                if items.len() > limit || (edge.is_some() && began.elapsed() > EFFORT) {
+                    return Ok(Page { items, next: edge });
+                }
+                let Some(edge) = edge else { break };
+                reached = edge;
+            }
+        }
+        Ok(Page { items, next: None })
+    }
+}
+
+/// The first text that sorts after all that start with `prefix`.
+fn beyond(prefix: &str) -> Option<String> {
+    let mut stem = prefix.trim_end_matches(char::MAX).to_owned();
+    let following = (stem.pop()?..=char::MAX).nth(1)?;
+    Some(format!("{stem}{following}"))
+}

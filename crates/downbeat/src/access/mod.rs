@@ -1,0 +1,96 @@
+//! Who is calling, and what they may do. Every route names what it needs by the extractor that it takes:
+//! [`Caller`] to read, [`Admin`] to change, [`Publisher`] to send events.
+
+mod caller;
+mod session;
+mod site;
+
+use actix_web::HttpRequest;
+use actix_web::http::StatusCode;
+use actix_web::http::header::AUTHORIZATION;
+use downbeat_engine::store::query::Scope;
+
+pub use self::caller::{Admin, Caller, Publisher, Role};
+pub use self::site::refuse_cross_site;
+use crate::problem::Problem;
+
+/// Only a token's hash is kept. Hashes compare in constant time.
+#[derive(Clone)]
+pub struct Token {
+    hash: blake3::Hash,
+    holder: Caller,
+}
+
+impl Token {
+    pub fn new(value: &str, holder: Caller) -> Token {
+        Token { hash: blake3::hash(value.as_bytes()), holder }
+    }
+
+    pub fn clashes_with(&self, other: &Token) -> bool {
+        self.hash == other.hash
+    }
+}
+
+pub struct Access {
+    tokens: Vec<Token>,
+    /// Who everyone is while there are no tokens.
+    local: Caller,
+    public_url: url::Url,
+    session_key: [u8; 32],
+}
+
+impl Access {
+    pub fn new(tokens: Vec<Token>, public_url: url::Url, store_secret: &[u8; 32]) -> Access {
+        let local = Caller { name: "local".into(), role: Role::Admin, scope: Scope::default() };
+        Access { tokens, local, public_url, session_key: blake3::derive_key("downbeat console session", store_secret) }
+    }
+
+    /// No token is set, so the listener is on loopback and nobody has to log in.
+    pub fn is_open(&self) -> bool {
+        self.tokens.is_empty()
+    }
+
+    pub fn holder_of(&self, token: &str) -> Option<&Caller> {
+        self.find(token).map(|token| &token.holder)
+    }
+
+    fn find(&self, value: &str) -> Option<&Token> {
+        let hash = blake3::hash(value.trim().as_bytes());
+        self.tokens.iter().find(|token| token.hash == hash)
+    }
+
+    /// A browser sends cookies, and reaches loopback, on any page's behalf. It never adds a token by itself.
+    fn identify(&self, request: &HttpRequest, token: Option<&str>, may_follow_link: bool) -> Result<Caller, Problem> {
+        if let Some(token) = token.filter(|_| !self.is_open()) {
+            return self.holder_of(token).cloned().ok_or_else(wrong_token);
+        }
+        let caller = if self.is_open() {
+            site::refuse_foreign_host(request, &self.public_url)?;
+            &self.local
+        } else {
+            let advice = "a token is needed: send it as Authorization: Bearer TOKEN, or give the command --token";
+            self.session_holder(request).ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, advice))?
+        };
+        if !(may_follow_link && site::follows_link_to_page(request)) {
+            refuse_cross_site(request)?;
+        }
+        Ok(caller.clone())
+    }
+}
+
+pub fn wrong_token() -> Problem {
+    Problem::new(StatusCode::UNAUTHORIZED, "the token is not one that this server accepts")
+}
+
+/// From `Authorization: Bearer`, or from `X-Authorization` as Conductor's clients send it.
+pub fn header_token(request: &HttpRequest) -> Option<&str> {
+    let header = |name: &str| request.headers().get(name)?.to_str().ok();
+    let bearer = header(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
+    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    bearer.map(|(_, token)| token.trim()).or_else(|| header("x-authorization"))
+}
+
+pub fn query_token(request: &HttpRequest, parameter: &str) -> Option<String> {
+    let mut pairs = url::form_urlencoded::parse(request.query_string().as_bytes());
+    pairs.find(|(name, _)| name == parameter).map(|(_, token)| token.into_owned())
+}

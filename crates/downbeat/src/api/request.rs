@@ -1,0 +1,101 @@
+//! Reading queries and bodies, with errors that name the field.
+
+use std::future::{Ready, ready};
+
+use actix_web::dev::Payload;
+use actix_web::http::StatusCode;
+use actix_web::http::header::CONTENT_LENGTH;
+use actix_web::{FromRequest, HttpRequest, web};
+use downbeat_core::Invalid;
+use futures::StreamExt;
+use futures::future::LocalBoxFuture;
+use serde::de::DeserializeOwned;
+
+use crate::problem::Problem;
+
+pub const MAX_JSON_BYTES: usize = 1 << 20;
+const DEFAULT_PAGE: usize = 100;
+pub const LARGEST_PAGE: usize = 1000;
+
+/// A query in which a parameter that is left empty counts as left out.
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest for Query<T> {
+    type Error = Problem;
+    type Future = Ready<Result<Query<T>, Problem>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let is_filled = |pair: &&str| pair.split_once('=').is_some_and(|(_, value)| !value.is_empty());
+        let filled: Vec<&str> = request.query_string().split('&').filter(is_filled).collect();
+        ready(parse_query(&filled.join("&")).map(Query))
+    }
+}
+
+pub fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T, Problem> {
+    deserialize(serde_urlencoded::Deserializer::new(url::form_urlencoded::parse(query.as_bytes())))
+}
+
+/// JSON under any content type, so that `curl -d` works. No body at all is an empty object.
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest for Body<T> {
+    type Error = Problem;
+    type Future = LocalBoxFuture<'static, Result<Body<T>, Problem>>;
+
+    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
+        let (request, payload) = (request.clone(), payload.take());
+        Box::pin(async move {
+            let bytes = read_bytes(&request, payload, MAX_JSON_BYTES).await?;
+            let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+            if !json.is_empty() && !json.starts_with(b"{") {
+                return Err(Invalid::new("the body must be a JSON object").into());
+            }
+            let mut reader = serde_json::Deserializer::from_slice(if json.is_empty() { b"{}" } else { json });
+            let body = deserialize(&mut reader)?;
+            reader.end().map_err(|error| Invalid::new(error.to_string()))?;
+            Ok(Body(body))
+        })
+    }
+}
+
+fn deserialize<'de, T: DeserializeOwned>(from: impl serde::Deserializer<'de>) -> Result<T, Problem> {
+    serde_path_to_error::deserialize(from).map_err(|error| {
+        let invalid = Invalid::new(error.inner().to_string());
+        if error.path().iter().next().is_some() { invalid.within(error.path()) } else { invalid }.into()
+    })
+}
+
+pub async fn read_bytes(request: &HttpRequest, mut payload: Payload, limit: usize) -> Result<web::Bytes, Problem> {
+    let too_large = || {
+        let detail = format!("the body is larger than {limit} bytes; send less at a time");
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
+    };
+    let announced = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    if announced > Some(limit) {
+        return Err(too_large());
+    }
+    let mut bytes = web::BytesMut::new();
+    while let Some(chunk) = payload.next().await {
+        let chunk = chunk.map_err(|error| Invalid::new(format!("the body did not arrive whole: {error}")))?;
+        if announced == Some(chunk.len()) {
+            return Ok(chunk);
+        }
+        if bytes.len() + chunk.len() > limit {
+            return Err(too_large());
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes.freeze())
+}
+
+pub fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
+    match limit.unwrap_or(DEFAULT_PAGE) {
+        0 => Err(Invalid::new("it must be at least 1").within("limit").into()),
+        limit => Ok(limit.min(LARGEST_PAGE)),
+    }
+}
+
+pub fn id_cursor(cursor: Option<&str>) -> Result<Option<i64>, Problem> {
+    let invalid = || Invalid::new("this is not a cursor").fix("pass the `next` of the page before").within("cursor");
+    Ok(cursor.map(|cursor| cursor.parse().map_err(|_| invalid())).transpose()?)
+}

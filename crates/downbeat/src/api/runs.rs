@@ -1,0 +1,166 @@
+//! Listing runs, and ending or repeating them.
+
+use std::time::{Duration, Instant};
+
+use actix_web::HttpRequest;
+use actix_web::http::StatusCode;
+use actix_web::web::{Data, Json, Path};
+use downbeat_core::Invalid;
+use downbeat_core::run::RunState;
+use downbeat_core::run_id::RunId;
+use downbeat_engine::store::ledger::Completion;
+use downbeat_engine::store::query::{RunFilter, Scope};
+use downbeat_engine::store::{Reader, Refusal, StoredRun};
+
+use super::Reply;
+use super::request::{Body, LARGEST_PAGE, Query, id_cursor, page_size};
+use super::views::{BulkRequest, BulkResult, CompleteRequest, Ending, List, RunDetail, RunQuery, RunView};
+use crate::access::{Admin, Caller, header_token, query_token};
+use crate::app::App;
+use crate::problem::Problem;
+
+/// How long a cancel waits for Conductor to terminate the workflow.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(5);
+
+pub fn run_id(text: &str) -> Result<RunId, Problem> {
+    text.parse().map_err(|invalid: Invalid| Problem::new(StatusCode::NOT_FOUND, invalid.to_string()))
+}
+
+/// A run outside the scope is as good as absent, so that its schedule's name is not given away.
+fn visible(reader: &mut Reader, scope: &Scope, id: RunId) -> Result<StoredRun, Refusal> {
+    reader.run(id)?.filter(|stored| scope.covers(&stored.revision.schedule.name)).ok_or_else(|| Refusal::no_run(id))
+}
+
+pub async fn summary(caller: &Caller, app: &App, id: RunId) -> Result<RunView, Problem> {
+    let scope = caller.scope.clone();
+    Ok((&app.engine.read(move |reader| visible(reader, &scope, id)).await?).into())
+}
+
+/// List runs, newest first
+#[utoipa::path(get, path = "/api/v1/runs", params(RunQuery), responses((status = OK, body = List<RunView>)))]
+pub async fn list_runs(caller: Caller, app: Data<App>, query: Query<RunQuery>) -> Reply<List<RunView>> {
+    let RunQuery { schedule, state, from, to, limit, cursor } = query.0;
+    schedule.iter().try_for_each(|name| caller.check(name))?;
+    let filter = RunFilter { schedule, state, from, to, scope: caller.scope };
+    let (before, limit) = (id_cursor(cursor.as_deref())?, page_size(limit)?);
+    let page = app.engine.read(move |reader| Ok(reader.runs(&filter, before, limit)?)).await?;
+    Ok(Json(List::of(page, |stored| (&stored).into())))
+}
+
+/// Show a run, with its input, events, failed attempts and steps
+#[utoipa::path(get, path = "/api/v1/runs/{id}", params(("id" = RunId, Path)), responses((status = OK, body = RunDetail)))]
+pub async fn get_run(caller: Caller, app: Data<App>, id: Path<String>) -> Reply<RunDetail> {
+    let id = run_id(&id)?;
+    let detail = app.engine.read(move |reader| Ok(RunDetail::new(&visible(reader, &caller.scope, id)?, reader.steps(id)?)));
+    Ok(Json(detail.await?))
+}
+
+/// End a run that completes by callback, with that run's own token or an admin's
+#[utoipa::path(
+    post, path = "/api/v1/runs/{id}/complete", params(("id" = RunId, Path), ("token" = Option<String>, Query)),
+    request_body = CompleteRequest, responses((status = OK, body = RunView)),
+)]
+pub async fn complete_run(
+    admin: Result<Admin, Problem>,
+    app: Data<App>,
+    id: Path<String>,
+    request: HttpRequest,
+    body: Result<Body<CompleteRequest>, Problem>,
+) -> Reply<RunView> {
+    let id = run_id(&id)?;
+    let (in_query, in_body) = (query_token(&request, "token"), body.as_ref().ok().and_then(|body| body.0.token.as_deref()));
+    let mut tokens = [header_token(&request), in_query.as_deref(), in_body].into_iter().flatten();
+    if !tokens.any(|token| app.engine.is_callback_token(id, token)) {
+        match admin {
+            Ok(admin) if !app.access.is_open() => drop(summary(&admin, &app, id).await?),
+            Err(problem) if problem.status == StatusCode::FORBIDDEN => return Err(problem),
+            _ => {
+                let advice = "this needs the run's own token, which its target was sent as ce-callbacktoken";
+                let unread = body.err().map(|problem| format!("; the body is also at fault: {problem}"));
+                return Err(Problem::new(StatusCode::UNAUTHORIZED, format!("{advice}{}", unread.unwrap_or_default())));
+            }
+        }
+    }
+    let CompleteRequest { state, reason, output, .. } = body?.0;
+    let ended = app.engine.complete(Completion { id, succeeded: state == Ending::Succeeded, reason, output }).await?;
+    Ok(Json((&ended).into()))
+}
+
+/// Cancel a run. One that Conductor has yet to terminate comes back unfinished
+#[utoipa::path(post, path = "/api/v1/runs/{id}/cancel", params(("id" = RunId, Path)), responses((status = OK, body = RunView)))]
+pub async fn cancel_run(admin: Admin, app: Data<App>, id: Path<String>) -> Reply<RunView> {
+    let (id, actor) = (summary(&admin, &app, run_id(&id)?).await?.id, admin.actor());
+    let mut run = RunView::from(&app.engine.change(move |ledger| ledger.cancel(&actor, &[id])?.remove(0)).await?);
+    let asked = Instant::now();
+    while !run.state.has_ended() && asked.elapsed() < CANCEL_PATIENCE {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        run = summary(&admin, &app, id).await?;
+    }
+    Ok(Json(run))
+}
+
+/// Make a new run of one that did not succeed, and show the new one
+#[utoipa::path(post, path = "/api/v1/runs/{id}/retry", params(("id" = RunId, Path)), responses((status = OK, body = RunView)))]
+pub async fn retry_run(admin: Admin, app: Data<App>, id: Path<String>) -> Reply<RunView> {
+    let (id, actor) = (summary(&admin, &app, run_id(&id)?).await?.id, admin.actor());
+    let retry = app.engine.change(move |ledger| ledger.retry(&actor, &[id])?.remove(0)).await?;
+    summary(&admin, &app, retry).await.map(Json)
+}
+
+/// Cancel many runs. For a filter's further pages, repeat it with `next` as its `cursor`
+#[utoipa::path(post, path = "/api/v1/runs/cancel", request_body = BulkRequest, responses((status = OK, body = List<BulkResult>)))]
+pub async fn cancel_runs(admin: Admin, app: Data<App>, body: Body<BulkRequest>) -> Reply<List<BulkResult>> {
+    in_bulk(admin, app, body.0, |ledger, actor, ids| {
+        Ok(ledger.cancel(actor, ids)?.into_iter().map(|cancelled| cancelled.map(|_| None)).collect())
+    })
+    .await
+}
+
+/// Retry many runs. For a filter's further pages, repeat it with `next` as its `cursor`
+#[utoipa::path(post, path = "/api/v1/runs/retry", request_body = BulkRequest, responses((status = OK, body = List<BulkResult>)))]
+pub async fn retry_runs(admin: Admin, app: Data<App>, body: Body<BulkRequest>) -> Reply<List<BulkResult>> {
+    in_bulk(admin, app, body.0, |ledger, actor, ids| {
+        Ok(ledger.retry(actor, ids)?.into_iter().map(|retried| retried.map(Some)).collect())
+    })
+    .await
+}
+
+/// Gives, for each run, the run that it made of it, if any.
+type BulkChange =
+    fn(&mut downbeat_engine::store::Ledger, &str, &[RunId]) -> Result<Vec<Result<Option<RunId>, Refusal>>, Refusal>;
+
+async fn in_bulk(admin: Admin, app: Data<App>, request: BulkRequest, change: BulkChange) -> Reply<List<BulkResult>> {
+    let List { items: mut ids, next } = chosen(&admin, &app, request).await?;
+    // Oldest first, so that retries keep their order.
+    ids.sort_unstable();
+    ids.dedup();
+    let (scope, asked) = (admin.scope.clone(), ids.clone());
+    let found = app.engine.read(move |reader| Ok(reader.runs_by_number(asked.iter().map(|id| id.number))?)).await?;
+    let is_visible = |id: &RunId| found.iter().any(|stored| stored.run.id == *id && scope.covers(&stored.revision.schedule.name));
+    let (visible, absent): (Vec<_>, Vec<_>) = ids.into_iter().partition(is_visible);
+    let changed = app.engine.change(move |ledger| {
+        let results = change(ledger, &admin.name, &visible)?;
+        Ok(visible.into_iter().zip(results))
+    });
+    let results = changed.await?.chain(absent.into_iter().map(|id| (id, Err(Refusal::no_run(id)))));
+    let items = results.map(|(id, result)| match result {
+        Ok(retried_as) => BulkResult { id, retried_as, problem: None },
+        Err(refusal) => BulkResult { id, retried_as: None, problem: Some(refusal.into()) },
+    });
+    Ok(Json(List { items: items.collect(), next }))
+}
+
+async fn chosen(caller: &Caller, app: &Data<App>, request: BulkRequest) -> Result<List<RunId>, Problem> {
+    let invalid = match (request.ids, request.filter) {
+        (Some(ids), None) if ids.len() <= LARGEST_PAGE => return Ok(ids.into_iter().collect()),
+        (Some(_), None) => Invalid::new(format!("there are more than {LARGEST_PAGE}")).within("ids"),
+        (None, Some(filter)) if filter.state.is_some_and(|state| state != RunState::Succeeded) => {
+            let filter = RunQuery { limit: filter.limit.or(Some(LARGEST_PAGE)), ..filter };
+            let List { items, next } = list_runs(caller.clone(), app.clone(), Query(filter)).await?.0;
+            return Ok(List { items: items.iter().map(|run| run.id).collect(), next });
+        }
+        (None, Some(_)) => Invalid::new("it must be given, and not be succeeded").within("filter.state"),
+        _ => Invalid::new("the body needs either ids or filter"),
+    };
+    Err(invalid.into())
+}

@@ -1,0 +1,87 @@
+//! Finding schedules, and operating on one.
+
+use actix_web::HttpResponse;
+use actix_web::web::{Data, Json, Path};
+use downbeat_engine::store::Refusal;
+use downbeat_engine::store::query::ScheduleFilter;
+
+use super::request::{Body, Query, page_size};
+use super::views::{List, PauseRequest, ResumeRequest, RunView, ScheduleDetail, ScheduleQuery, ScheduleView};
+use super::{Reply, no_content, runs};
+use crate::access::{Admin, Caller};
+use crate::app::App;
+use crate::problem::Problem;
+
+/// List or search schedules, in order of name
+#[utoipa::path(get, path = "/api/v1/schedules", params(ScheduleQuery), responses((status = OK, body = List<ScheduleView>)))]
+pub async fn list_schedules(caller: Caller, app: Data<App>, query: Query<ScheduleQuery>) -> Reply<List<ScheduleView>> {
+    let ScheduleQuery { search, paused, failing, limit, cursor } = query.0;
+    let filter = ScheduleFilter { search: search.unwrap_or_default(), paused, failing, scope: caller.scope };
+    let (after, limit) = (cursor.unwrap_or_default(), page_size(limit)?);
+    let list = app.engine.read(move |reader| Ok(List::of(reader.schedules(&filter, &after, limit)?, |found| (&found).into())));
+    Ok(Json(list.await?))
+}
+
+/// Show a schedule, with its source
+#[utoipa::path(get, path = "/api/v1/schedules/{name}", params(("name", Path)), responses((status = OK, body = ScheduleDetail)))]
+pub async fn get_schedule(caller: Caller, app: Data<App>, name: Path<String>) -> Reply<ScheduleDetail> {
+    detail(&caller, &app, name.into_inner()).await.map(Json)
+}
+
+pub async fn detail(caller: &Caller, app: &App, name: String) -> Result<ScheduleDetail, Problem> {
+    caller.check(&name)?;
+    let found = app.engine.read(move |reader| reader.listed_schedule(&name)?.ok_or_else(|| Refusal::no_schedule(&name)));
+    Ok(found.await?.into())
+}
+
+/// Delete a schedule and cancel its pending runs
+#[utoipa::path(delete, path = "/api/v1/schedules/{name}", params(("name", Path)), responses((status = NO_CONTENT)))]
+pub async fn delete_schedule(admin: Admin, app: Data<App>, name: Path<String>) -> Result<HttpResponse, Problem> {
+    admin.check(&name)?;
+    app.engine.change(move |ledger| ledger.delete(&admin.name, &name)).await?;
+    Ok(no_content())
+}
+
+/// Pause a schedule
+#[utoipa::path(
+    post, path = "/api/v1/schedules/{name}/pause", params(("name", Path), PauseRequest),
+    request_body = Option<PauseRequest>, responses((status = OK, body = ScheduleDetail)),
+)]
+pub async fn pause_schedule(
+    admin: Admin,
+    app: Data<App>,
+    name: Path<String>,
+    query: Query<PauseRequest>,
+    body: Body<PauseRequest>,
+) -> Reply<ScheduleDetail> {
+    admin.check(&name)?;
+    let reason = body.0.reason.or(query.0.reason).map(|reason| downbeat_core::run::storable_reason(&reason));
+    let (actor, names) = (admin.actor(), [name.clone()]);
+    app.engine.change(move |ledger| ledger.set_paused(&actor, &names, true, reason.as_deref())?.remove(0)).await?;
+    get_schedule(admin.0, app, name).await
+}
+
+/// Resume a schedule, from now or from another scheduler's last slot
+#[utoipa::path(
+    post, path = "/api/v1/schedules/{name}/resume", params(("name", Path)),
+    request_body = Option<ResumeRequest>, responses((status = OK, body = ScheduleDetail)),
+)]
+pub async fn resume_schedule(admin: Admin, app: Data<App>, name: Path<String>, body: Body<ResumeRequest>) -> Reply<ScheduleDetail> {
+    admin.check(&name)?;
+    let (actor, resumed) = (admin.actor(), name.clone());
+    let change = app.engine.change(move |ledger| match body.0.after {
+        Some(last_slot) => ledger.take_over(&actor, &resumed, last_slot),
+        None => ledger.set_paused(&actor, &[resumed], false, None)?.remove(0),
+    });
+    change.await?;
+    get_schedule(admin.0, app, name).await
+}
+
+/// Start a run now, even while paused
+#[utoipa::path(post, path = "/api/v1/schedules/{name}/run", params(("name", Path)), responses((status = OK, body = RunView)))]
+pub async fn run_schedule(admin: Admin, app: Data<App>, name: Path<String>) -> Reply<RunView> {
+    admin.check(&name)?;
+    let actor = admin.actor();
+    let id = app.engine.change(move |ledger| ledger.run_now(&actor, &name)).await?;
+    runs::summary(&admin, &app, id).await.map(Json)
+}

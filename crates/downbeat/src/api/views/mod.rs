@@ -1,0 +1,35 @@
+//! The JSON of Downbeat's own API, for the server, the command line and the console alike.
+
+mod events;
+mod node;
+mod runs;
+mod schedules;
+
+use downbeat_engine::store::query::Page;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::events::*;
+pub use self::node::*;
+pub use self::runs::*;
+pub use self::schedules::*;
+
+/// A search stops after a bounded effort, so a page may be short or empty and still have a `next`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct List<T> {
+    pub items: Vec<T>,
+    /// The `cursor` of the next page.
+    pub next: Option<String>,
+}
+
+impl<T> List<T> {
+    pub fn of<Stored, Cursor: ToString>(page: Page<Stored, Cursor>, view: impl FnMut(Stored) -> T) -> List<T> {
+        List { items: page.items.into_iter().map(view).collect(), next: page.next.map(|cursor| cursor.to_string()) }
+    }
+}
+
+impl<T> FromIterator<T> for List<T> {
+    fn from_iter<Items: IntoIterator<Item = T>>(items: Items) -> List<T> {
+        List { items: items.into_iter().collect(), next: None }
+    }
+}

@@ -16,7 +16,8 @@ pub enum LogFormat {
 pub fn start(format: LogFormat, level: LevelFilter) {
     // Libraries log statements and requests whole, with whatever secrets those hold.
     let filter = Targets::new().with_default(level.min(LevelFilter::WARN));
-    let registry = tracing_subscriber::registry().with(filter.with_targets([("downbeat", level), ("librdkafka", level)]));
+    let registry =
+        tracing_subscriber::registry().with(filter.with_targets([("downbeat", level), ("librdkafka", level)]));
     let layer = tracing_subscriber::fmt::layer().with_writer(|| OneLine).with_ansi(false).with_target(false);
     match format {
         LogFormat::Text => registry.with(layer).init(),

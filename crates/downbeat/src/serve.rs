@@ -18,11 +18,11 @@ use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::access::Access;
+use crate::api;
 use crate::app::App;
 use crate::config::{Config, ServeArgs};
 use crate::files::{self, Faults, Files};
 use crate::logging::{self, LogFormat};
-use crate::api;
 
 /// Clap exits with the same for an unknown flag.
 const BAD_SETTINGS: u8 = 2;
@@ -66,7 +66,8 @@ fn serve(config: &Config, paths: &[PathBuf]) -> Result<()> {
     let tls = tls(config)?;
     let system = System::new();
     let listener = system.block_on(listen(config.listen));
-    let listener = listener.with_context(|| format!("cannot listen on {} (--listen sets another address)", config.listen))?;
+    let listener =
+        listener.with_context(|| format!("cannot listen on {} (--listen sets another address)", config.listen))?;
     let bound = listener.local_addr()?;
     let public_url = config.url(bound)?;
 
@@ -115,7 +116,10 @@ async fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
 fn tls(config: &Config) -> Result<Option<SslAcceptorBuilder>> {
     let Some((certificate, key)) = config.tls_cert.as_ref().zip(config.tls_key.as_ref()) else { return Ok(None) };
     let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server())?;
-    acceptor.set_certificate_chain_file(certificate).ok().context("--tls-cert must be a readable file of PEM certificates")?;
+    acceptor
+        .set_certificate_chain_file(certificate)
+        .ok()
+        .context("--tls-cert must be a readable file of PEM certificates")?;
     let keyed = acceptor.set_private_key_file(key, SslFiletype::PEM).and_then(|()| acceptor.check_private_key());
     keyed.ok().context("--tls-key must be a readable PEM file with the key of --tls-cert")?;
     Ok(Some(acceptor))
@@ -134,7 +138,8 @@ async fn apply(engine: &Engine, files: Files) -> Result<()> {
         tracing::warn!("{}", files.place(warning).headline());
     }
     let count = |kind| changes.iter().filter(|change| change.kind == kind).count();
-    let (created, updated, unchanged) = (count(ChangeKind::Created), count(ChangeKind::Updated), count(ChangeKind::Unchanged));
+    let (created, updated, unchanged) =
+        (count(ChangeKind::Created), count(ChangeKind::Updated), count(ChangeKind::Unchanged));
     tracing::info!(created, updated, unchanged, "applied the definitions");
     Ok(())
 }

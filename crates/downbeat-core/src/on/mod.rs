@@ -98,7 +98,7 @@ pub enum Affinity {
 }
 
 /// What one waiting event brings to its run, and what is still to come.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, serde::Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Awaiting {
     pub keys: BTreeMap<String, String>,

@@ -79,6 +79,7 @@ pub struct Books {
     pub settings: LedgerSettings,
     pub number: u8,
     pub numbers: Numbers,
+    pub run_log: super::run_log::RunLog,
     pub node: i64,
     pub holdings: Vec<Option<Holding>>,
     /// Leased, but not yet adopted.
@@ -104,6 +105,7 @@ impl Books {
             settings,
             number,
             numbers,
+            run_log: Default::default(),
             node: 0,
             holdings: vec![None; Shard::COUNT],
             wanted: BTreeSet::new(),

@@ -16,13 +16,8 @@ impl Work<'_> {
     /// For every ending, also of a run that is recorded as skipped or missed.
     pub fn note_ending(&mut self, run: &Run, revision: &Revision) {
         self.outcome.effects.endings[run.state as usize] += 1;
-        let (schedule, id, reason) = (&*revision.schedule.name, run.id, run.reason.as_deref());
-        match run.state {
-            RunState::Failed | RunState::Missed => {
-                tracing::warn!(schedule, run = %id, reason, "run {}", run.state.name())
-            }
-            _ => tracing::debug!(schedule, run = %id, reason, "run {}", run.state.name()),
-        }
+        let (schedule, id) = (&*revision.schedule.name, run.id);
+        self.books.run_log.note(run, schedule, self.now);
         self.raise(run.shard, || own_event::run_ended(run, schedule));
         // A run's salt is random, so this picks one ending in so many without counting any.
         let one_in = (self.books.settings.history.per_schedule / 10).clamp(1, 200) as i64;

@@ -12,6 +12,7 @@ mod operate_runs;
 mod operate_schedules;
 mod prune;
 mod report;
+mod run_log;
 mod save;
 mod settle;
 mod work;

@@ -8,7 +8,8 @@ use downbeat_core::key::ScheduleKey;
 use downbeat_core::on::{Awaiting, Verdict};
 use downbeat_core::run_id::RunId;
 
-use super::Reader;
+use super::paging::{Walk, bind};
+use super::{Page, Reader, Scope};
 use crate::error::Result;
 use crate::ledger::{Position, stored_event};
 use crate::sql::{Dialect, params};
@@ -63,8 +64,7 @@ impl Reader<'_> {
         for &(at, Entry { schedule, fate, reference, .. }) in entries {
             let run =
                 self.runs_by_number((fate == Fate::Started).then_some(reference))?.pop().map(|stored| stored.run.id);
-            let waiting =
-                if fate == Fate::Waiting { self.select_waiting("w.id = $1", reference, 1)?.pop() } else { None };
+            let waiting = self.waiting_by_id((fate == Fate::Waiting).then_some(reference))?.pop();
             let schedule = current.get(&schedule).map(|revision| revision.schedule.name.to_string());
             trace.push(TraceEntry { at, schedule, fate, run, waiting });
         }
@@ -80,24 +80,45 @@ impl Reader<'_> {
         Ok((trace, aside))
     }
 
-    /// Oldest first, starting after the id `after`.
-    pub fn waiting(&mut self, schedule: Option<ScheduleKey>, after: i64, limit: usize) -> Result<Vec<WaitingEvent>> {
-        let of_schedule = schedule.map(|key| format!(" AND w.schedule = {}", key.0)).unwrap_or_default();
-        self.select_waiting(&format!("w.id > $1{of_schedule}"), after, limit)
+    /// Oldest first.
+    pub fn waiting_page(
+        &mut self,
+        schedule: Option<&str>,
+        scope: &Scope,
+        after: Option<i64>,
+        limit: usize,
+    ) -> Result<Page<WaitingEvent>> {
+        let mut walk = Walk { table: "waiting", oldest_first: true, ..Walk::default() };
+        if let Some(name) = schedule {
+            let key = bind(&mut walk.params, schedules::key_of(self.sql, name)?);
+            walk.tests.push(format!("r.schedule = {key}"));
+        }
+        let name = "(SELECT v.name FROM schedules s JOIN revisions v ON v.id = s.revision WHERE s.key = r.schedule)";
+        walk.tests.extend(scope.condition(name, &mut walk.params));
+        let Page { items: ids, next } =
+            self.walk(&walk, after.map_or(0, |id| id.saturating_add(1))..i64::MAX, limit)?;
+        Ok(Page { items: self.waiting_by_id(ids)?, next })
     }
 
-    /// Newest first, starting before the id `before`.
-    pub fn set_aside(&mut self, kind: Option<AsideKind>, before: i64, limit: usize) -> Result<Vec<SetAside>> {
-        let of_kind = kind.map(|kind| format!("kind = '{}' AND", kind.name())).unwrap_or_default();
-        set_aside::select(
-            self.sql,
-            &format!("WHERE {of_kind} id < $1 ORDER BY id DESC LIMIT $2"),
-            &params![before, limit],
-        )
+    /// Newest first.
+    pub fn set_aside_page(
+        &mut self,
+        kind: Option<AsideKind>,
+        scope: &Scope,
+        before: Option<i64>,
+        limit: usize,
+    ) -> Result<Page<SetAside>> {
+        let leading = kind.map(|kind| ("kind", format!("'{}'", kind.name())));
+        let mut walk = Walk { table: "set_aside", leading, ..Walk::default() };
+        walk.tests.extend(scope.condition("r.schedule_name", &mut walk.params));
+        let Page { items: ids, next } = self.walk(&walk, 0..before.unwrap_or(i64::MAX), limit)?;
+        let mut items = set_aside::by_id(self.sql, ids)?;
+        items.sort_unstable_by_key(|record| std::cmp::Reverse(record.id));
+        Ok(Page { items, next })
     }
 
     pub fn set_aside_by_id(&mut self, id: i64) -> Result<Option<SetAside>> {
-        Ok(set_aside::select(self.sql, "WHERE id = $1", &params![id])?.pop())
+        Ok(set_aside::by_id(self.sql, [id])?.pop())
     }
 
     pub fn positions(&mut self) -> Result<Vec<Position>> {
@@ -106,14 +127,13 @@ impl Reader<'_> {
         })
     }
 
-    fn select_waiting(&mut self, condition: &str, id: i64, limit: usize) -> Result<Vec<WaitingEvent>> {
-        let select = format!(
-            "SELECT w.id, w.schedule, w.arrived_at, w.event FROM waiting w \
-             WHERE {condition} AND EXISTS (SELECT 1 FROM schedules s WHERE s.key = w.schedule) ORDER BY w.id LIMIT $2"
-        );
-        let rows = self.sql.query(&select, &params![id, limit], |row| {
-            Ok((row.get()?, row.get()?, row.get()?, stored_event(row.text()?)?))
+    /// Oldest first, and without those whose schedule has been deleted.
+    fn waiting_by_id(&mut self, ids: impl IntoIterator<Item = i64>) -> Result<Vec<WaitingEvent>> {
+        let select = "SELECT id, schedule, arrived_at, event FROM waiting {and rows} WHERE id = $1";
+        let mut rows = self.sql.bulk_query(select, ids.into_iter().map(|id| params![id]), |row| {
+            Ok((row.get::<i64>()?, row.get()?, row.get()?, stored_event(row.text()?)?))
         })?;
+        rows.sort_unstable_by_key(|&(id, ..)| id);
         let current = self.current(rows.iter().map(|&(_, key, ..)| key))?;
         let waiting = rows.into_iter().filter_map(|(id, key, arrived_at, event)| {
             let schedule = &current.get(&key)?.schedule;

@@ -36,7 +36,8 @@ pub struct AuditEntry {
 impl Reader<'_> {
     pub fn runs(&mut self, filter: &RunFilter, before: Option<i64>, limit: usize) -> Result<Page<StoredRun>> {
         let end = filter.to.map(|to| RunId::first_number_at(Time::from_millis(to.millis() + 1)));
-        let ids = filter.from.map_or(0, RunId::first_number_at)..end.into_iter().chain(before).min().unwrap_or(i64::MAX);
+        let ids =
+            filter.from.map_or(0, RunId::first_number_at)..end.into_iter().chain(before).min().unwrap_or(i64::MAX);
         let mut page = Page { items: Vec::new(), next: None };
         for walk in self.run_walks(filter)? {
             if page.items.len() == limit {
@@ -64,7 +65,9 @@ impl Reader<'_> {
             Some(state) if state == RunState::Succeeded || filter.schedule.is_some() => {
                 walk.tests.push(format!("r.state + 0 = {}", state as u8));
             }
-            Some(state) => (walk.leading, walk.partial) = (Some(("state", (state as u8).to_string())), Some("r.state <> 2")),
+            Some(state) => {
+                (walk.leading, walk.partial) = (Some(("state", (state as u8).to_string())), Some("r.state <> 2"))
+            }
             None => {}
         }
         let Some(name) = &filter.schedule else {
@@ -78,10 +81,19 @@ impl Reader<'_> {
         let select = "SELECT schedule FROM names WHERE name = $1 \
             UNION SELECT schedule FROM revisions WHERE name = $1 AND check_at IS NOT NULL ORDER BY 1 DESC";
         let keys: Vec<ScheduleKey> = self.sql.column(select, &params![&**name])?;
-        Ok(keys.into_iter().map(|key| Walk { leading: Some(("schedule", key.0.to_string())), ..walk.clone() }).collect())
+        Ok(keys
+            .into_iter()
+            .map(|key| Walk { leading: Some(("schedule", key.0.to_string())), ..walk.clone() })
+            .collect())
     }
 
-    pub fn audit(&mut self, subject: Option<&str>, scope: &Scope, before: Option<i64>, limit: usize) -> Result<Page<AuditEntry>> {
+    pub fn audit(
+        &mut self,
+        subject: Option<&str>,
+        scope: &Scope,
+        before: Option<i64>,
+        limit: usize,
+    ) -> Result<Page<AuditEntry>> {
         let mut walk = Walk { table: "audit", ..Walk::default() };
         let subject = subject.map(|subject| bind(&mut walk.params, subject.replace('\0', "\u{fffd}")));
         walk.tests.extend(subject.map(|subject| format!("r.subject = {subject}")));

@@ -2,13 +2,19 @@
 
 mod cluster;
 mod events;
+mod history;
+mod paging;
 mod runs;
 mod schedules;
+mod search;
 
 pub use self::cluster::{Cluster, Node, Totals};
 pub use self::events::{TraceEntry, WaitingEvent};
+pub use self::history::{AuditEntry, RunFilter};
+pub use self::paging::{Page, Scope};
 pub use self::schedules::StoredSchedule;
 pub(crate) use self::schedules::calendars_named;
+pub use self::search::{ListedSchedule, ScheduleFilter};
 use crate::catalog::Catalog;
 use crate::sql::Sql;
 

@@ -45,9 +45,10 @@ impl Scope {
 
     /// A condition that `column` is covered. It adds its own parameters to `params`.
     pub(super) fn condition<'a>(&'a self, column: &str, params: &mut Vec<Param<'a>>) -> Option<String> {
-        let tests = self.0.iter().map(|prefix| {
-            format!("substr({column}, 1, {}) = {}", prefix.chars().count(), bind(params, &**prefix))
-        });
+        let tests = self
+            .0
+            .iter()
+            .map(|prefix| format!("substr({column}, 1, {}) = {}", prefix.chars().count(), bind(params, &**prefix)));
         tests.reduce(|either, or| format!("{either} OR {or}")).map(|tests| format!("({tests})"))
     }
 }

@@ -7,7 +7,7 @@ use downbeat_core::key::RevisionId;
 use super::Reader;
 use crate::error::{Result, StoreError};
 use crate::ledger::Tag;
-use crate::sql::{Param, Row, Sql, params};
+use crate::sql::{Row, Sql, params};
 use crate::tables::schedules::{self, Standing};
 
 /// A schedule with all that its users gave it.
@@ -25,10 +25,7 @@ pub struct StoredSchedule {
 
 impl Reader<'_> {
     pub fn schedule(&mut self, name: &str) -> Result<Option<StoredSchedule>> {
-        if name.contains('\0') {
-            return Ok(None);
-        }
-        Ok(self.select_schedules("WHERE n.name = $1", &params![name])?.pop())
+        Ok(self.schedules_named(&[name])?.pop())
     }
 
     /// The current revision of a schedule, without reading its definition.
@@ -47,14 +44,20 @@ impl Reader<'_> {
         self.sql.query("SELECT json FROM calendars ORDER BY name", &[], read_calendar)
     }
 
-    /// `rest` follows the join of `names n`, `schedules s` and `revisions v`.
-    fn select_schedules(&mut self, rest: &str, params: &[Param]) -> Result<Vec<StoredSchedule>> {
+    pub fn calendars_named(&mut self, names: &[String]) -> Result<Vec<Calendar>> {
+        calendars_named(self.sql, names)
+    }
+
+    /// Those that exist, in order of name.
+    pub fn schedules_named(&mut self, names: &[impl AsRef<str>]) -> Result<Vec<StoredSchedule>> {
         let select = format!(
             "SELECT {}, v.json, v.source, n.set_name, n.tags, n.created_at, n.updated_at \
-             FROM names n JOIN schedules s ON s.key = n.schedule JOIN revisions v ON v.id = s.revision {rest}",
+             FROM names n JOIN schedules s ON s.key = n.schedule JOIN revisions v ON v.id = s.revision \
+             {{and rows}} WHERE n.name = $1",
             schedules::COLUMNS
         );
-        let rows = self.sql.query(&select, params, |row| {
+        let names = names.iter().map(AsRef::as_ref).filter(|name| !name.contains('\0'));
+        let rows = self.sql.bulk_query(&select, names.map(|name| params![name]), |row| {
             Ok((
                 schedules::read(row)?,
                 row.get()?,
@@ -70,7 +73,9 @@ impl Reader<'_> {
             let standing = Standing { revision: revisions.remove(&id)?, state };
             Some(StoredSchedule { standing, json, source, set, tags, created_at, updated_at })
         });
-        Ok(stored.collect())
+        let mut stored: Vec<_> = stored.collect();
+        stored.sort_by(|a, b| a.standing.revision.schedule.name.cmp(&b.standing.revision.schedule.name));
+        Ok(stored)
     }
 }
 

@@ -38,20 +38,25 @@ pub struct ListedSchedule {
 /// A query for the newest runs of the schedule `n.schedule`, in a form that keeps each database on the right index.
 fn newest_runs(dialect: Dialect, columns: &str, limit: usize) -> String {
     let schedule = if dialect == Dialect::Sqlite { "n.schedule" } else { "ANY(ARRAY[n.schedule])" };
-    format!("SELECT {columns} FROM runs r WHERE r.schedule = {schedule} ORDER BY r.schedule DESC, r.id DESC LIMIT {limit}")
+    format!(
+        "SELECT {columns} FROM runs r WHERE r.schedule = {schedule} ORDER BY r.schedule DESC, r.id DESC LIMIT {limit}"
+    )
 }
 
 /// 1 or 0.
 fn failing(dialect: Dialect) -> String {
     let newest = newest_runs(dialect, "r.state, r.attempts", 1000);
-    let tried = format!("SELECT t.state FROM ({newest}) t WHERE t.state IN (1, 2, 3) OR (t.state = 0 AND t.attempts > 0) LIMIT 1");
+    let tried = format!(
+        "SELECT t.state FROM ({newest}) t WHERE t.state IN (1, 2, 3) OR (t.state = 0 AND t.attempts > 0) LIMIT 1"
+    );
     format!("CAST(CASE WHEN ({tried}) IN (0, 3) THEN 1 ELSE 0 END AS BIGINT)")
 }
 
 impl ScheduleFilter {
     /// Conditions on `names n` that look into other tables, each after an `AND`.
     fn look_ups(&self, dialect: Dialect) -> String {
-        let paused = self.paused.map(|paused| ("(SELECT s.paused FROM schedules s WHERE s.key = n.schedule)".into(), paused));
+        let paused =
+            self.paused.map(|paused| ("(SELECT s.paused FROM schedules s WHERE s.key = n.schedule)".into(), paused));
         let tests = paused.into_iter().chain(self.failing.map(|wanted| (failing(dialect), wanted)));
         tests.map(|(value, wanted)| format!(" AND {value} = {}", u8::from(wanted))).collect()
     }
@@ -59,7 +64,12 @@ impl ScheduleFilter {
 
 impl Reader<'_> {
     /// The page that follows the name `after`.
-    pub fn schedules(&mut self, filter: &ScheduleFilter, after: &str, limit: usize) -> Result<Page<ListedSchedule, String>> {
+    pub fn schedules(
+        &mut self,
+        filter: &ScheduleFilter,
+        after: &str,
+        limit: usize,
+    ) -> Result<Page<ListedSchedule, String>> {
         if after.contains('\0') || filter.search.contains('\0') {
             return Ok(Page { items: Vec::new(), next: None });
         }
@@ -110,13 +120,19 @@ impl Reader<'_> {
         Ok(None)
     }
 
-    fn names_among(&mut self, keys: BTreeSet<ScheduleKey>, filter: &ScheduleFilter, after: &str) -> Result<Vec<String>> {
+    fn names_among(
+        &mut self,
+        keys: BTreeSet<ScheduleKey>,
+        filter: &ScheduleFilter,
+        after: &str,
+    ) -> Result<Vec<String>> {
         // A revision has the two columns of `names` that are needed, and can be reached from a key.
         let select = format!(
             "SELECT n.name FROM schedules c JOIN revisions n ON n.id = c.revision {{and rows}} WHERE c.key = $1{}",
             filter.look_ups(self.sql.dialect())
         );
-        let mut names: Vec<String> = self.sql.bulk_query(&select, keys.into_iter().map(|key| params![key]), |row| row.get())?;
+        let mut names: Vec<String> =
+            self.sql.bulk_query(&select, keys.into_iter().map(|key| params![key]), |row| row.get())?;
         let search = filter.search.to_lowercase();
         names.retain(|name| **name > *after && filter.scope.covers(name) && name.to_lowercase().contains(&search));
         names.sort_unstable();
@@ -145,8 +161,9 @@ impl Reader<'_> {
                 let edge: Option<String> = self.sql.value(&far_end, &params)?;
                 range.extend(edge.clone().map(|edge| format!(" AND n.name <= {}", bind(&mut params, edge))));
                 let (search, wanted) = (bind(&mut params, &*search), bind(&mut params, limit + 1 - items.len()));
-                let select =
-                    format!("SELECT n.name {range} AND {find}(n.folded, {search}) > 0{look_ups} ORDER BY n.name LIMIT {wanted}");
+                let select = format!(
+                    "SELECT n.name {range} AND {find}(n.folded, {search}) > 0{look_ups} ORDER BY n.name LIMIT {wanted}"
+                );
                 items.extend(self.sql.column::<String>(&select, &params)?);
                 if items.len() > limit || (edge.is_some() && began.elapsed() > EFFORT) {
                     return Ok(Page { items, next: edge });

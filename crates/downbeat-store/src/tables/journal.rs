@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub type DuplicateKey = [u8; 16];
 
 /// The discriminants are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Fate {
     /// It is part of a run.

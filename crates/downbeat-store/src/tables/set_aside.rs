@@ -90,10 +90,16 @@ pub fn insert(sql: &mut Sql, records: &[SetAside]) -> Result<()> {
     )
 }
 
+const COLUMNS: &str = "id, kind, at, id_hash, schedule, schedule_name, origin, reason, body, replayed_at";
+
 /// `rest` follows `FROM set_aside`.
 pub fn select(sql: &mut Sql, rest: &str, params: &[Param]) -> Result<Vec<SetAside>> {
-    let columns = "id, kind, at, id_hash, schedule, schedule_name, origin, reason, body, replayed_at";
-    sql.query(&format!("SELECT {columns} FROM set_aside {rest}"), params, read)
+    sql.query(&format!("SELECT {COLUMNS} FROM set_aside {rest}"), params, read)
+}
+
+pub fn by_id(sql: &mut Sql, ids: impl IntoIterator<Item = i64>) -> Result<Vec<SetAside>> {
+    let select = format!("SELECT {COLUMNS} FROM set_aside {{and rows}} WHERE id = $1");
+    sql.bulk_query(&select, ids.into_iter().map(|id| params![id]), read)
 }
 
 fn read(row: &mut Row) -> Result<SetAside> {

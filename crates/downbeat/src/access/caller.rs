@@ -64,7 +64,9 @@ impl Caller {
         self.check(&schedule.name)?;
         match (&schedule.target, &schedule.request) {
             (Target::Workflow(Some(document)), _) => self.check(document),
-            (Target::Requested, Some(request)) if app.engine.settings().conductor.is_none() => self.check(&request.name),
+            (Target::Requested, Some(request)) if app.engine.settings().conductor.is_none() => {
+                self.check(&request.name)
+            }
             _ => Ok(()),
         }
     }

@@ -25,13 +25,19 @@ const MAX_APPLY_BYTES: usize = 64 << 20;
         content((Value = "application/json"), (String = "application/yaml")),
     ),
 )]
-pub async fn apply_definitions(admin: Admin, app: Data<App>, request: HttpRequest, body: web::Payload) -> Reply<Applied> {
+pub async fn apply_definitions(
+    admin: Admin,
+    app: Data<App>,
+    request: HttpRequest,
+    body: web::Payload,
+) -> Reply<Applied> {
     // A bare `?dryRun` is refused here; to drop it as empty would apply for real.
     let ApplyQuery { dry_run, set, prune } = parse_query(request.query_string())?;
     let options = ApplyOptions { set: set.filter(|set| !set.is_empty()), prune, dry_run };
     let bytes = read_bytes(&request, body.into_inner(), MAX_APPLY_BYTES).await?;
     let parsed = web::block(move || {
-        let text = str::from_utf8(&bytes).map_err(|error| vec![Invalid::new(format!("the body is not UTF-8: {error}"))]);
+        let text =
+            str::from_utf8(&bytes).map_err(|error| vec![Invalid::new(format!("the body is not UTF-8: {error}"))]);
         definition::read(text?)
     });
     let parsed = parsed.await??;
@@ -56,7 +62,12 @@ fn check_request(parsed: &Parsed, options: &ApplyOptions) -> Result<(), Invalid>
 
 async fn check_scope(caller: &Caller, app: &App, parsed: &Parsed, options: &ApplyOptions) -> Result<(), Problem> {
     parsed.definitions.iter().try_for_each(|definition| caller.check_definition(&definition.schedule, app))?;
-    parsed.calendars.iter().map(|calendar| &calendar.name).chain(&options.set).try_for_each(|name| caller.check(name))?;
+    parsed
+        .calendars
+        .iter()
+        .map(|calendar| &calendar.name)
+        .chain(&options.set)
+        .try_for_each(|name| caller.check(name))?;
     if options.prune && !caller.scope.is_everything() {
         let rehearsal = ApplyOptions { dry_run: true, ..options.clone() };
         let changes = app.engine.apply(caller.actor(), parsed.clone(), rehearsal).await?;
@@ -71,9 +82,11 @@ async fn check_scope(caller: &Caller, app: &App, parsed: &Parsed, options: &Appl
 #[utoipa::path(get, path = "/api/v1/calendars", responses((status = OK, body = List<CalendarView>)))]
 pub async fn list_calendars(caller: Caller, app: Data<App>) -> Reply<List<CalendarView>> {
     let calendars = app.engine.read(|reader| Ok(reader.calendars()?)).await?;
-    let views = calendars.into_iter().filter(|calendar| caller.scope.covers(&calendar.name)).map(|calendar| {
-        CalendarView { definition: RawValue::from_string(calendar.json().into()).unwrap_or_default(), name: calendar.name }
-    });
+    let views =
+        calendars.into_iter().filter(|calendar| caller.scope.covers(&calendar.name)).map(|calendar| CalendarView {
+            definition: RawValue::from_string(calendar.json().into()).unwrap_or_default(),
+            name: calendar.name,
+        });
     Ok(Json(views.collect()))
 }
 

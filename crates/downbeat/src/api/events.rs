@@ -7,9 +7,9 @@ use actix_web::{HttpRequest, HttpResponse};
 use downbeat_core::event::{self, Event};
 use downbeat_engine::store::Refusal;
 
+use super::Reply;
 use super::request::{Query, id_cursor, page_size, read_bytes};
 use super::views::{Accepted, BySchedule, Correlation, List, SetAsideQuery, SetAsideView, Trace, TraceQuery};
-use super::Reply;
 use crate::access::{Admin, Caller, Publisher};
 use crate::app::App;
 use crate::problem::Problem;
@@ -29,7 +29,12 @@ const PARSED_IN_PLACE: usize = 256 << 10;
     )),
     responses((status = ACCEPTED, description = "They are durable", body = Accepted)),
 )]
-pub async fn send_events(publisher: Publisher, app: Data<App>, request: HttpRequest, body: web::Payload) -> Result<HttpResponse, Problem> {
+pub async fn send_events(
+    publisher: Publisher,
+    app: Data<App>,
+    request: HttpRequest,
+    body: web::Payload,
+) -> Result<HttpResponse, Problem> {
     let body = read_bytes(&request, body.into_inner(), MAX_BATCH_BYTES.max(app.max_event_bytes)).await?;
     let events = parse(&request, body, app.max_event_bytes).await?;
     events.iter().try_for_each(|event| publisher.0.check(event.kind()))?;
@@ -71,7 +76,8 @@ pub async fn webhook_handshake(_: Publisher, app: Data<App>, request: HttpReques
 #[utoipa::path(get, path = "/api/v1/events/{id}", params(("id", Path), TraceQuery), responses((status = OK, body = Trace)))]
 pub async fn trace_event(caller: Caller, app: Data<App>, id: Path<String>, query: Query<TraceQuery>) -> Reply<Trace> {
     let (id, wanted) = (id.clone(), id);
-    let (mut outcomes, mut aside) = app.engine.read(move |reader| Ok(reader.trace(&wanted, query.0.source.as_deref())?)).await?;
+    let (mut outcomes, mut aside) =
+        app.engine.read(move |reader| Ok(reader.trace(&wanted, query.0.source.as_deref())?)).await?;
     outcomes.retain(|entry| caller.scope.covers(entry.schedule.as_deref().unwrap_or_default()));
     aside.retain(|record| caller.scope.covers(record.schedule_name.as_deref().unwrap_or_default()));
     if outcomes.is_empty() && aside.is_empty() {
@@ -91,7 +97,8 @@ pub async fn list_correlations(caller: Caller, app: Data<App>, query: Query<BySc
     let BySchedule { schedule, limit, cursor } = query.0;
     schedule.iter().try_for_each(|name| caller.check(name))?;
     let (after, limit) = (id_cursor(cursor.as_deref())?, page_size(limit)?);
-    let page = app.engine.read(move |reader| Ok(reader.waiting_page(schedule.as_deref(), &caller.scope, after, limit)?));
+    let page =
+        app.engine.read(move |reader| Ok(reader.waiting_page(schedule.as_deref(), &caller.scope, after, limit)?));
     Ok(Json(List::of(page.await?, Into::into)))
 }
 
@@ -110,7 +117,13 @@ pub async fn list_set_aside(caller: Caller, app: Data<App>, query: Query<SetAsid
     request_body(description = "A corrected event", content((Option<Object> = "application/cloudevents+json"))),
     responses((status = ACCEPTED, body = Accepted)),
 )]
-pub async fn replay_event(admin: Admin, app: Data<App>, id: Path<String>, request: HttpRequest, body: web::Payload) -> Result<HttpResponse, Problem> {
+pub async fn replay_event(
+    admin: Admin,
+    app: Data<App>,
+    id: Path<String>,
+    request: HttpRequest,
+    body: web::Payload,
+) -> Result<HttpResponse, Problem> {
     let body = read_bytes(&request, body.into_inner(), app.max_event_bytes).await?;
     let corrected = (!body.is_empty()).then(|| Event::from_json(&body)).transpose()?;
     let scope = admin.scope.clone();

@@ -38,7 +38,9 @@ pub async fn ready(app: Data<App>) -> Reply<serde_json::Value> {
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = String, content_type = "application/openmetrics-text")))]
 pub async fn metrics(_: Caller, app: Data<App>) -> HttpResponse {
-    HttpResponse::Ok().content_type("application/openmetrics-text; version=1.0.0; charset=utf-8").body(app.engine.metrics())
+    HttpResponse::Ok()
+        .content_type("application/openmetrics-text; version=1.0.0; charset=utf-8")
+        .body(app.engine.metrics())
 }
 
 /// Show the node that answers

@@ -51,7 +51,8 @@ pub async fn list_runs(caller: Caller, app: Data<App>, query: Query<RunQuery>) -
 #[utoipa::path(get, path = "/api/v1/runs/{id}", params(("id" = RunId, Path)), responses((status = OK, body = RunDetail)))]
 pub async fn get_run(caller: Caller, app: Data<App>, id: Path<String>) -> Reply<RunDetail> {
     let id = run_id(&id)?;
-    let detail = app.engine.read(move |reader| Ok(RunDetail::new(&visible(reader, &caller.scope, id)?, reader.steps(id)?)));
+    let detail =
+        app.engine.read(move |reader| Ok(RunDetail::new(&visible(reader, &caller.scope, id)?, reader.steps(id)?)));
     Ok(Json(detail.await?))
 }
 
@@ -68,9 +69,10 @@ pub async fn complete_run(
     body: Result<Body<CompleteRequest>, Problem>,
 ) -> Reply<RunView> {
     let id = run_id(&id)?;
-    let (in_query, in_body) = (query_token(&request, "token"), body.as_ref().ok().and_then(|body| body.0.token.as_deref()));
-    let mut tokens = [header_token(&request), in_query.as_deref(), in_body].into_iter().flatten();
-    if !tokens.any(|token| app.engine.is_callback_token(id, token)) {
+    let (in_query, in_body) =
+        (query_token(&request, "token"), body.as_ref().ok().and_then(|body| body.0.token.as_deref()));
+    let tokens = [header_token(&request), in_query.as_deref(), in_body];
+    if !tokens.into_iter().flatten().any(|token| app.engine.is_callback_token(id, token)) {
         match admin {
             Ok(admin) if !app.access.is_open() => drop(summary(&admin, &app, id).await?),
             Err(problem) if problem.status == StatusCode::FORBIDDEN => return Err(problem),
@@ -136,7 +138,8 @@ async fn in_bulk(admin: Admin, app: Data<App>, request: BulkRequest, change: Bul
     ids.dedup();
     let (scope, asked) = (admin.scope.clone(), ids.clone());
     let found = app.engine.read(move |reader| Ok(reader.runs_by_number(asked.iter().map(|id| id.number))?)).await?;
-    let is_visible = |id: &RunId| found.iter().any(|stored| stored.run.id == *id && scope.covers(&stored.revision.schedule.name));
+    let is_visible =
+        |id: &RunId| found.iter().any(|stored| stored.run.id == *id && scope.covers(&stored.revision.schedule.name));
     let (visible, absent): (Vec<_>, Vec<_>) = ids.into_iter().partition(is_visible);
     let changed = app.engine.change(move |ledger| {
         let results = change(ledger, &admin.name, &visible)?;

@@ -18,7 +18,8 @@ pub async fn list_schedules(caller: Caller, app: Data<App>, query: Query<Schedul
     let ScheduleQuery { search, paused, failing, limit, cursor } = query.0;
     let filter = ScheduleFilter { search: search.unwrap_or_default(), paused, failing, scope: caller.scope };
     let (after, limit) = (cursor.unwrap_or_default(), page_size(limit)?);
-    let list = app.engine.read(move |reader| Ok(List::of(reader.schedules(&filter, &after, limit)?, |found| (&found).into())));
+    let list =
+        app.engine.read(move |reader| Ok(List::of(reader.schedules(&filter, &after, limit)?, |found| (&found).into())));
     Ok(Json(list.await?))
 }
 
@@ -30,7 +31,8 @@ pub async fn get_schedule(caller: Caller, app: Data<App>, name: Path<String>) ->
 
 pub async fn detail(caller: &Caller, app: &App, name: String) -> Result<ScheduleDetail, Problem> {
     caller.check(&name)?;
-    let found = app.engine.read(move |reader| reader.listed_schedule(&name)?.ok_or_else(|| Refusal::no_schedule(&name)));
+    let found =
+        app.engine.read(move |reader| reader.listed_schedule(&name)?.ok_or_else(|| Refusal::no_schedule(&name)));
     Ok(found.await?.into())
 }
 
@@ -66,7 +68,12 @@ pub async fn pause_schedule(
     post, path = "/api/v1/schedules/{name}/resume", params(("name", Path)),
     request_body = Option<ResumeRequest>, responses((status = OK, body = ScheduleDetail)),
 )]
-pub async fn resume_schedule(admin: Admin, app: Data<App>, name: Path<String>, body: Body<ResumeRequest>) -> Reply<ScheduleDetail> {
+pub async fn resume_schedule(
+    admin: Admin,
+    app: Data<App>,
+    name: Path<String>,
+    body: Body<ResumeRequest>,
+) -> Reply<ScheduleDetail> {
     admin.check(&name)?;
     let (actor, resumed) = (admin.actor(), name.clone());
     let change = app.engine.change(move |ledger| match body.0.after {

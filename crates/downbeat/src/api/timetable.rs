@@ -43,7 +43,12 @@ pub async fn preview_cron(_: Caller, app: Data<App>, Query(query): Query<CronPre
     get, path = "/api/v1/schedules/{name}/preview", params(("name", Path), PreviewQuery),
     responses((status = OK, body = SchedulePreview)),
 )]
-pub async fn preview_schedule(caller: Caller, app: Data<App>, name: Path<String>, query: Query<PreviewQuery>) -> Reply<SchedulePreview> {
+pub async fn preview_schedule(
+    caller: Caller,
+    app: Data<App>,
+    name: Path<String>,
+    query: Query<PreviewQuery>,
+) -> Reply<SchedulePreview> {
     caller.check(&name)?;
     let (from, count) = (query.0.from.unwrap_or_else(|| app.engine.now()), preview_length(query.0.count)?);
     let slots = app.engine.read(move |reader| {
@@ -65,7 +70,12 @@ pub async fn preview_schedule(caller: Caller, app: Data<App>, name: Path<String>
     post, path = "/api/v1/schedules/{name}/backfill", params(("name", Path)),
     request_body = BackfillRequest, responses((status = OK, body = BackfillView)),
 )]
-pub async fn start_backfill(admin: Admin, app: Data<App>, name: Path<String>, body: Body<BackfillRequest>) -> Reply<BackfillView> {
+pub async fn start_backfill(
+    admin: Admin,
+    app: Data<App>,
+    name: Path<String>,
+    body: Body<BackfillRequest>,
+) -> Reply<BackfillView> {
     admin.check(&name)?;
     let BackfillRequest { from, to, rerun } = body.0;
     let replay = app.engine.change(move |ledger| ledger.backfill(&admin.name, &name, from, to, rerun)).await?;
@@ -86,7 +96,11 @@ pub async fn list_backfills(caller: Caller, app: Data<App>, name: Path<String>) 
     delete, path = "/api/v1/schedules/{name}/backfill/{id}", params(("name" = String, Path), ("id" = RunId, Path)),
     responses((status = NO_CONTENT)),
 )]
-pub async fn cancel_backfill(admin: Admin, app: Data<App>, path: Path<(String, String)>) -> Result<HttpResponse, Problem> {
+pub async fn cancel_backfill(
+    admin: Admin,
+    app: Data<App>,
+    path: Path<(String, String)>,
+) -> Result<HttpResponse, Problem> {
     let (name, id) = path.into_inner();
     admin.check(&name)?;
     let id = runs::run_id(&id)?;

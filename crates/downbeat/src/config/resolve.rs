@@ -67,7 +67,8 @@ impl Config {
 
     /// `bound` has the port that the system chose, if `listen` left that to it.
     pub fn url(&self, bound: SocketAddr) -> Result<Url, Invalid> {
-        let address = if bound.ip().is_unspecified() { format!("{}:{}", host_name(), bound.port()) } else { bound.to_string() };
+        let address =
+            if bound.ip().is_unspecified() { format!("{}:{}", host_name(), bound.port()) } else { bound.to_string() };
         let own = || format!("{}://{address}", self.scheme()).parse().ok();
         let url = self.public_url.clone().or_else(own);
         url.ok_or_else(|| Invalid::new(format!("{address:?} cannot be part of a URL")).fix("give --public-url"))

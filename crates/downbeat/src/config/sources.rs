@@ -61,7 +61,8 @@ impl ServeArgs {
         let path = self.0.get_one::<String>("config").map_or("", String::as_str);
         let mut sources = Sources { matches: &self.0, path, file: Table::new() };
         let mut faults = Vec::new();
-        for (written, value) in read_file(path).map_err(|invalid| faults.push(invalid.within(path))).unwrap_or_default() {
+        for (written, value) in read_file(path).map_err(|invalid| faults.push(invalid.within(path))).unwrap_or_default()
+        {
             let known: Vec<String> = Config::NAMES.iter().copied().map(key).collect();
             if !known.contains(&key(&written)) {
                 let known: Vec<&str> = known.iter().map(String::as_str).collect();
@@ -83,7 +84,8 @@ fn read_file(path: &str) -> Result<Table, Invalid> {
 }
 
 pub fn read_text(path: &Path) -> Result<String, Invalid> {
-    let text = std::fs::read_to_string(path).map_err(|error| Invalid::new(format!("the file cannot be read: {error}")))?;
+    let text =
+        std::fs::read_to_string(path).map_err(|error| Invalid::new(format!("the file cannot be read: {error}")))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
@@ -104,7 +106,8 @@ pub struct Sources<'a> {
 
 impl Sources<'_> {
     pub fn set<T: Setting>(&self, name: &str, setting: &mut T) -> Result<(), Invalid> {
-        let lines: Vec<&str> = self.matches.get_many::<String>(name).into_iter().flatten().map(String::as_str).collect();
+        let lines: Vec<&str> =
+            self.matches.get_many::<String>(name).into_iter().flatten().map(String::as_str).collect();
         let given = Value::from(lines.join("\n"));
         let (value, place) = match (self.matches.value_source(name), self.file.get(&key(name))) {
             (Some(ValueSource::CommandLine), _) => (&given, format!("--{}", key(name))),

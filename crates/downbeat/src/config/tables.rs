@@ -72,7 +72,8 @@ impl Entry for Token {
     fn read(name: &str, fields: &Table) -> Result<Token, Invalid> {
         let roles = |text: &str| word(text, [Role::Admin, Role::Read, Role::Publish]);
         let role = field(fields, "role", |role| parsed(role, "admin, read or publish", roles))?;
-        let role = role.ok_or_else(|| Invalid::new("it has no role").fix("add role = \"admin\", \"read\" or \"publish\""))?;
+        let role =
+            role.ok_or_else(|| Invalid::new("it has no role").fix("add role = \"admin\", \"read\" or \"publish\""))?;
         let prefixes = field(fields, "prefixes", Vec::read)?;
         if prefixes.as_ref().is_some_and(Vec::is_empty) {
             return Err(Invalid::new("it has no prefix").fix("list some, or leave the key out").within("prefixes"));

@@ -113,15 +113,27 @@ impl Client {
         query: &impl Serialize,
         most: usize,
     ) -> Result<List<T>, ClientError> {
-        let mut all = List { items: Vec::new(), next: None };
+        let mut items = Vec::new();
+        let next = self.pages(path, query, most, |page| items.extend(page)).await?;
+        Ok(List { items, next })
+    }
+
+    /// As [`Client::list`], a page at a time. Returns the cursor at which it stopped, if the list goes on.
+    pub async fn pages<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+        mut most: usize,
+        mut take: impl FnMut(Vec<T>),
+    ) -> Result<Option<String>, ClientError> {
+        let mut cursor = None;
         loop {
-            let limit = (most - all.items.len()).min(LARGEST_PAGE);
-            let request = self.request(Method::GET, path).query(query).query(&[("limit", limit)]);
-            let page: List<T> = self.send(request.query(&[("cursor", all.next)])).await?;
-            all.items.extend(page.items);
-            all.next = page.next;
-            if all.next.is_none() || all.items.len() >= most {
-                return Ok(all);
+            let request = self.request(Method::GET, path).query(query).query(&[("limit", most.min(LARGEST_PAGE))]);
+            let List { items, next } = self.send(request.query(&[("cursor", cursor)])).await?;
+            (most, cursor) = (most.saturating_sub(items.len()), next);
+            take(items);
+            if cursor.is_none() || most == 0 {
+                return Ok(cursor);
             }
         }
     }

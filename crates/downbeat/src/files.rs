@@ -4,7 +4,7 @@ mod fault;
 mod find;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use downbeat_core::Invalid;
 use downbeat_core::definition::{self, Definition, Parsed};
@@ -36,6 +36,18 @@ pub fn read(paths: &[PathBuf]) -> Result<Files, Faults> {
         faults.extend(files.add(&found).err().unwrap_or_default());
     }
     if faults.is_empty() { Ok(files) } else { Err(Faults(faults)) }
+}
+
+/// One file, or standard input for `-`, whatever it holds.
+pub fn read_text(path: &Path) -> Result<String, Faults> {
+    Found::named(path).read().map_err(|fault| Faults(vec![fault]))
+}
+
+/// For a definition that was made from flags.
+impl From<Definition> for Files {
+    fn from(definition: Definition) -> Files {
+        Files { parsed: Parsed { definitions: vec![definition], calendars: Vec::new() }, ..Files::default() }
+    }
 }
 
 impl Files {

@@ -18,6 +18,10 @@ pub struct Found {
 }
 
 impl Found {
+    pub fn named(path: &Path) -> Found {
+        Found { path: path.to_owned(), in_folder: false }
+    }
+
     pub fn label(&self) -> String {
         if self.path == Path::new(STANDARD_INPUT) { "<stdin>".into() } else { self.path.display().to_string() }
     }
@@ -43,7 +47,7 @@ pub fn find(paths: &[PathBuf]) -> (Vec<Found>, Vec<Fault>) {
     let (mut found, mut faults) = (Vec::new(), Vec::new());
     for root in paths {
         if !root.is_dir() {
-            found.push(Found { path: root.clone(), in_folder: false });
+            found.push(Found::named(root));
             continue;
         }
         // A ConfigMap's files are links into a hidden folder, so links are followed.

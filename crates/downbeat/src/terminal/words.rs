@@ -46,6 +46,12 @@ pub fn shortened(text: &str, characters: usize) -> String {
     }
 }
 
+/// For a command that is offered to be pasted into a shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "-_.:/@+".contains(c));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

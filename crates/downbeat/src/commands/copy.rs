@@ -1,0 +1,56 @@
+//! `downbeat backup` and `migrate`. They read the store itself, not a server.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use downbeat_engine::store::{self, StoreError, WallClock};
+use serde_json::json;
+
+use super::arguments::now;
+use crate::terminal::{self, words};
+
+#[derive(Debug, clap::Args)]
+pub struct Backup {
+    /// The new SQLite file to write
+    file: PathBuf,
+    /// A SQLite file or a postgres:// URL
+    #[arg(long, env = "DOWNBEAT_STORE", hide_env_values = true, default_value = "downbeat.db")]
+    store: String,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Migrate {
+    /// A SQLite file, such as a backup, or a postgres:// URL
+    #[arg(long, value_name = "FILE")]
+    from: String,
+    /// An empty PostgreSQL database, or a new file
+    #[arg(long, value_name = "URL")]
+    to: String,
+}
+
+impl Backup {
+    pub fn run(self, json: bool) -> Result<()> {
+        let file = words::shell_word(&self.file.to_string_lossy());
+        let advice = format!("To restore, put a copy of {file} where --store points, and start `downbeat serve --paused`.");
+        copy(json, &advice, |clock| store::backup(&self.store, &self.file, clock))
+    }
+}
+
+impl Migrate {
+    pub fn run(self, json: bool) -> Result<()> {
+        let advice = "Serve only the new store from now on: serving both would start every run twice.";
+        copy(json, advice, |clock| store::copy(&self.from, &self.to, clock))
+    }
+}
+
+fn copy(json: bool, advice: &str, copy: impl FnOnce(WallClock) -> Result<u64, StoreError>) -> Result<()> {
+    let copying = terminal::spinner("Copying");
+    let rows = copy(Arc::new(now))?;
+    drop(copying);
+    match json {
+        true => terminal::print_json(&json!({"rows": rows})),
+        false => terminal::print(format!("Copied {}. {advice}", words::counted(rows, "row"))),
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! `downbeat schedule list`.
+
+use anyhow::Result;
+
+use crate::api::views::{ScheduleQuery, ScheduleStatus, ScheduleView};
+use crate::client::Client;
+use crate::commands::arguments::{at_least_one, now};
+use crate::commands::listing::{Listed, or_dash, print_list};
+use crate::commands::runs::state_of;
+use crate::terminal::{BAD, FAINT, GOOD, Line, NOTABLE, words};
+
+#[derive(Debug, clap::Args)]
+pub struct List {
+    /// Only those that start this workflow
+    workflow: Option<String>,
+    /// Only those whose name holds this text
+    #[arg(long, short, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only the paused
+    #[arg(long)]
+    paused: bool,
+    /// Only those whose latest run failed or is being tried again
+    #[arg(long)]
+    failing: bool,
+    /// At most this many [default: all]
+    #[arg(long, short = 'n', value_name = "N", value_parser = at_least_one)]
+    limit: Option<usize>,
+}
+
+impl List {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let List { workflow, search, paused, failing, limit } = self;
+        let (paused, failing) = (paused.then_some(true), failing.then_some(true));
+        let query = ScheduleQuery { workflow, search, paused, failing, ..ScheduleQuery::default() };
+        print_list::<ScheduleView>(client, &["schedules"], &query, limit.unwrap_or(usize::MAX)).await
+    }
+}
+
+impl Listed for ScheduleView {
+    const HEADINGS: &[&str] = &["NAME", "STATE", "NEXT RUN", "LAST RUN", "WHEN"];
+    const PLURAL: &str = "schedules";
+
+    fn cells(&self) -> Vec<Line> {
+        let now = now();
+        let next = self.next_run_at.map(|next| words::relative(next, now));
+        let last = self.last_run.as_ref().map(|run| state_of(run) + " " + words::relative(run.id.created_at(), now));
+        vec![(&self.name).into(), state(self), or_dash(next), or_dash(last), (&self.trigger).into()]
+    }
+}
+
+pub fn state(schedule: &ScheduleView) -> Line {
+    match schedule.state {
+        ScheduleStatus::Paused => Line::styled(NOTABLE, "paused"),
+        _ if schedule.failing => Line::styled(BAD, "failing"),
+        ScheduleStatus::Active => Line::styled(GOOD, "active"),
+        ScheduleStatus::Finished => Line::styled(FAINT, "finished"),
+        ScheduleStatus::Manual => "manual".into(),
+    }
+}

@@ -119,3 +119,19 @@ impl Numbers {
         RunId { number, salt: (noise >> (64 - SALT_BITS)) as i64 }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_version_7_uuids_that_rise_even_when_the_clock_does_not() {
+        let (now, mut numbers) = ("2027-03-01T10:00:00Z".parse::<Time>().unwrap(), Numbers::new(7, 0, 1));
+        let ids: Vec<RunId> = (0..20_000).map(|step| numbers.run_id(Time::from_millis(now.millis() - step))).collect();
+        assert!(ids.windows(2).all(|pair| pair[0].uuid() < pair[1].uuid()));
+        assert!(ids.iter().all(|id| id.uuid().get_version_num() == 7 && id.to_string().parse() == Ok(*id)));
+        assert_eq!(ids[0].uuid().get_timestamp().unwrap().to_unix().0, now.millis() as u64 / 1000);
+        assert_ne!(Numbers::new(8, 0, 1).number(now), ids[0].number);
+        assert!(Uuid::new_v4().to_string().parse::<RunId>().is_err());
+    }
+}

@@ -44,10 +44,13 @@ struct Rig {
 impl Rig {
     fn new(schedule: Value, block: Value) -> Rig {
         let (folder, clock) = (tempfile::tempdir().unwrap(), Arc::new(FaultyClock::default()));
-        let settings = Settings { clock: clock.clone(), ..Settings::new(folder.path().join("store.db").to_str().unwrap()) };
-        let rig = Rig { engine: Engine::start(settings).unwrap(), clock, runtime: Runtime::new().unwrap(), _folder: folder };
+        let settings =
+            Settings { clock: clock.clone(), ..Settings::new(folder.path().join("store.db").to_str().unwrap()) };
+        let rig =
+            Rig { engine: Engine::start(settings).unwrap(), clock, runtime: Runtime::new().unwrap(), _folder: folder };
         let header = json!({ "dsl": "1.0.3", "namespace": "test", "name": "job", "version": "1.0.0", "metadata": { "downbeat": block } });
-        let document = json!({ "document": header, "schedule": schedule, "do": [{ "work": { "set": { "done": true } } }] });
+        let document =
+            json!({ "document": header, "schedule": schedule, "do": [{ "work": { "set": { "done": true } } }] });
         let parsed = downbeat_core::definition::read(&document.to_string()).unwrap();
         rig.runtime.block_on(rig.engine.apply("test".into(), parsed, ApplyOptions::default())).unwrap();
         rig
@@ -56,7 +59,12 @@ impl Rig {
     /// The slots of the runs in a state, oldest first.
     fn slots(&self, state: RunState) -> Vec<Time> {
         let page = self.engine.store().read(|reader| reader.runs(&RunFilter::default(), None, 1000)).unwrap();
-        let mut slots: Vec<_> = page.items.iter().filter(|stored| stored.run.state == state).map(|stored| stored.run.scheduled_at).collect();
+        let mut slots: Vec<_> = page
+            .items
+            .iter()
+            .filter(|stored| stored.run.state == state)
+            .map(|stored| stored.run.scheduled_at)
+            .collect();
         slots.sort();
         slots
     }

@@ -22,7 +22,7 @@ pub struct Database {
 
 enum Backend {
     Sqlite(#[expect(dead_code, reason = "it deletes the folder when dropped")] TempDir),
-    Postgres(Runtime, Client),
+    Postgres(Box<Runtime>, Client),
 }
 
 fn connect(runtime: &Runtime, url: &str) -> Client {
@@ -51,7 +51,7 @@ impl Database {
         let location = format!("{}/{name}", admin_url.rsplit_once('/').unwrap().0);
         let client = connect(&runtime, &location);
         runtime.block_on(client.batch_execute(MOVABLE_CLOCK)).unwrap();
-        Database { location, now: Arc::default(), backend: Backend::Postgres(runtime, client) }
+        Database { location, now: Arc::default(), backend: Backend::Postgres(Box::new(runtime), client) }
     }
 
     pub fn now(&self) -> Time {

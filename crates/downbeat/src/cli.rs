@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::config::ServeArgs;
-use crate::serve;
+use crate::{commands, serve};
 
 /// Starts workflows on time or on events.
 #[derive(Parser)]
@@ -19,12 +19,15 @@ pub struct Cli {
 enum Command {
     /// Run the scheduler, after applying the given files and folders
     Serve(ServeArgs),
+    #[command(flatten)]
+    Other(Box<commands::Command>),
 }
 
 impl Cli {
     pub fn run(self) -> ExitCode {
         match self.command {
             Command::Serve(arguments) => serve::run(&arguments),
+            Command::Other(command) => command.run(),
         }
     }
 }

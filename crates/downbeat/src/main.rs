@@ -4,6 +4,8 @@ mod access;
 mod api;
 mod app;
 mod cli;
+mod client;
+mod commands;
 mod config;
 mod files;
 mod logging;

@@ -87,7 +87,7 @@ fn serve(config: &Config, paths: &[PathBuf]) -> Result<()> {
         let (node, store) = (&*engine.settings().node_name, engine.store().kind());
         tracing::info!(node, store, "listening on {}://{bound}", config.scheme());
         if config.paused {
-            tracing::warn!("every start is on hold until POST /api/v1/release");
+            tracing::warn!("every start is on hold until `downbeat release`");
         }
         tokio::select! {
             _ = terminate.recv() => {}

@@ -8,15 +8,19 @@ use downbeat_engine::store::{self, StoreError, WallClock};
 use serde_json::json;
 
 use super::arguments::now;
+use crate::config;
 use crate::terminal::{self, words};
 
 #[derive(Debug, clap::Args)]
 pub struct Backup {
     /// The new SQLite file to write
     file: PathBuf,
-    /// A SQLite file or a postgres:// URL
-    #[arg(long, env = "DOWNBEAT_STORE", hide_env_values = true, default_value = "downbeat.db")]
-    store: String,
+    /// A SQLite file or a postgres:// URL [default: as for serve]
+    #[arg(long, env = "DOWNBEAT_STORE", hide_env_values = true)]
+    store: Option<String>,
+    /// The configuration file of serve, which may name the store
+    #[arg(long, env = "DOWNBEAT_CONFIG", value_name = "FILE")]
+    config: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -33,7 +37,11 @@ impl Backup {
     pub fn run(self, json: bool) -> Result<()> {
         let file = words::shell_word(&self.file.to_string_lossy());
         let advice = format!("To restore, put a copy of {file} where --store points, and start `downbeat serve --paused`.");
-        copy(json, &advice, |clock| store::backup(&self.store, &self.file, clock))
+        let from = match self.store.filter(|store| !store.is_empty()) {
+            Some(store) => store,
+            None => config::store_in(self.config.as_deref().unwrap_or_default())?,
+        };
+        copy(json, &advice, |clock| store::backup(&from, &self.file, clock))
     }
 }
 

@@ -18,7 +18,7 @@ use downbeat_engine::settings::{KafkaSettings, Limit, Secret};
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
-pub use self::sources::ServeArgs;
+pub use self::sources::{ServeArgs, store_in};
 use self::sources::{Sources, flag};
 use self::tables::Properties;
 use self::values::Password;

@@ -79,6 +79,12 @@ impl ServeArgs {
     }
 }
 
+/// The store of a server that has only this configuration file, or none if `path` is empty.
+pub fn store_in(path: &str) -> Result<String, Invalid> {
+    let file = read_file(path).map_err(|invalid| invalid.within(path))?;
+    file.get("store").map_or_else(|| Ok(Config::default().store), String::read).map_err(|invalid| invalid.within(path))
+}
+
 fn read_file(path: &str) -> Result<Table, Invalid> {
     if path.is_empty() { Ok(Table::new()) } else { parse_toml(&read_text(path.as_ref())?) }
 }

@@ -9,7 +9,7 @@ use downbeat_core::run_id::RunId;
 use reqwest::Method;
 use serde_json::json;
 
-use crate::api::views::{BackfillRequest, BackfillView, List, RunQuery, RunView, ScheduleDetail};
+use crate::api::views::{BackfillRequest, BackfillView, List, RunQuery, RunView};
 use crate::client::Client;
 use crate::commands::POLL;
 use crate::commands::arguments::time_or_age;
@@ -63,7 +63,7 @@ pub fn describe(BackfillView { id, cause, from, to, total, done }: &BackfillView
 }
 
 async fn under_way(client: &Client, name: &str) -> Result<Vec<BackfillView>> {
-    Ok(client.get::<ScheduleDetail>(&["schedules", name]).await?.backfills)
+    Ok(client.get::<List<BackfillView>>(&["schedules", name, "backfill"]).await?.items)
 }
 
 async fn start(client: &Client, name: &str, request: BackfillRequest) -> Result<BackfillView> {
@@ -94,7 +94,7 @@ async fn cancel(client: &Client, name: &str, id: Option<RunId>) -> Result<()> {
     };
     ensure!(!ids.is_empty(), "{name:?} has no backfill under way");
     for id in ids {
-        client.call(Method::DELETE, &["schedules", name, "backfills", &id.to_string()]).await?;
+        client.call(Method::DELETE, &["schedules", name, "backfill", &id.to_string()]).await?;
         print_result(client, &json!({"id": id, "cancelled": true}), format!("Cancelled backfill {id}."));
     }
     Ok(())

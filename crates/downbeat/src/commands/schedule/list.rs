@@ -1,17 +1,19 @@
 //! `downbeat schedule list`.
 
 use anyhow::Result;
+use reqwest::Method;
 
-use crate::api::views::{ScheduleQuery, ScheduleStatus, ScheduleView};
+use crate::api::views::{self, ScheduleQuery, ScheduleStatus, ScheduleView};
 use crate::client::Client;
 use crate::commands::arguments::{at_least_one, now};
-use crate::commands::listing::{Listed, or_dash, print_list};
+use crate::commands::listing::{Listed, or_dash, print_list, table_of};
 use crate::commands::runs::state_of;
-use crate::terminal::{BAD, FAINT, GOOD, Line, NOTABLE, words};
+use crate::terminal::{self, BAD, FAINT, GOOD, Line, NOTABLE, words};
 
 #[derive(Debug, clap::Args)]
 pub struct List {
     /// Only those that start this workflow
+    #[arg(conflicts_with_all = ["search", "paused", "failing", "limit"])]
     workflow: Option<String>,
     /// Only those whose name holds this text
     #[arg(long, short, value_name = "TEXT")]
@@ -30,10 +32,32 @@ pub struct List {
 impl List {
     pub async fn run(self, client: &Client) -> Result<()> {
         let List { workflow, search, paused, failing, limit } = self;
+        if let Some(workflow) = workflow {
+            return list_of_workflow(client, &workflow).await;
+        }
         let (paused, failing) = (paused.then_some(true), failing.then_some(true));
-        let query = ScheduleQuery { workflow, search, paused, failing, ..ScheduleQuery::default() };
+        let query = ScheduleQuery { search, paused, failing, ..ScheduleQuery::default() };
         print_list::<ScheduleView>(client, &["schedules"], &query, limit.unwrap_or(usize::MAX)).await
     }
+}
+
+/// Only Conductor's API can select by workflow.
+async fn list_of_workflow(client: &Client, workflow: &str) -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Named {
+        name: String,
+    }
+    let request = client.scheduler_request(Method::GET, &["schedules"]).query(&[("workflowName", workflow)]);
+    let mut schedules = Vec::new();
+    for Named { name } in client.send::<Vec<Named>>(request).await? {
+        schedules.extend(client.find::<ScheduleView>(&["schedules", &name]).await?);
+    }
+    match &schedules[..] {
+        _ if client.json => terminal::print_json(&views::List::from_iter(&schedules)),
+        [] => terminal::note(format!("No schedule starts the workflow {workflow}. To find one by name, use --search.")),
+        _ => table_of(&schedules).print(),
+    }
+    Ok(())
 }
 
 impl Listed for ScheduleView {

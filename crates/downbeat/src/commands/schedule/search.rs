@@ -17,7 +17,7 @@ pub struct Search {
     /// Only those that start this workflow
     #[arg(long, short, value_name = "NAME")]
     workflow: Option<String>,
-    /// Only those in this state: EXECUTED, FAILED or POLLED
+    /// Only those in this state: EXECUTED, FAILED, POLLED, or a run's state
     #[arg(long, short, value_name = "STATE")]
     status: Option<String>,
     /// How many

@@ -36,8 +36,8 @@ impl Clock for SystemClock {
 
 pub(crate) struct NodeClock {
     clock: Arc<dyn Clock>,
-    /// How far the wall clock is known to be ahead of the database's.
-    ahead: AtomicI64,
+    /// The database's clock less the monotonic one, at most. A step of the wall clock does not change it.
+    database_offset: AtomicI64,
     watch: Mutex<Watch>,
 }
 
@@ -54,12 +54,13 @@ pub(crate) struct Watch {
 
 impl NodeClock {
     pub fn new(clock: Arc<dyn Clock>) -> NodeClock {
-        NodeClock { clock, ahead: AtomicI64::new(0), watch: Mutex::default() }
+        NodeClock { clock, database_offset: AtomicI64::new(i64::MAX), watch: Mutex::default() }
     }
 
     /// What both this node's clock and the database's have reached.
     pub fn now(&self) -> Time {
-        Time::from_millis(self.clock.wall().millis() - self.ahead.load(Relaxed))
+        let database = millis(self.monotonic()).saturating_add(self.database_offset.load(Relaxed));
+        Time::from_millis(self.wall().millis().min(database))
     }
 
     pub fn wall(&self) -> Time {
@@ -70,11 +71,14 @@ impl NodeClock {
         self.clock.monotonic()
     }
 
-    /// `asked_at` is the wall time just before the database was asked, so a slow answer can only hide a lead.
-    pub fn compare(&self, asked_at: Time, database_time: Time) {
-        let (measured, known) = (millis(asked_at.since(database_time)), self.ahead.load(Relaxed));
-        if measured > known || measured < known - STEP_MILLIS / 2 {
-            self.ahead.store(measured, Relaxed);
+    /// The database read its clock some time between the monotonic `asked_at` and now. What is known stands unless
+    /// that rules it out, so a slow answer moves nothing.
+    pub fn compare(&self, asked_at: Duration, database_time: Time) {
+        // Each clock is rounded down to a millisecond.
+        let least = database_time.millis() - millis(self.monotonic()) - 1;
+        let most = database_time.millis() - millis(asked_at) + 1;
+        if !(least..=most).contains(&self.database_offset.load(Relaxed)) {
+            self.database_offset.store(most, Relaxed);
         }
     }
 
@@ -94,5 +98,57 @@ impl NodeClock {
             }
         }
         *watch
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: Time = Time::EPOCH;
+    const TEN_MINUTES: Duration = Duration::from_secs(600);
+
+    /// Monotonic time, and how far the wall clock is ahead of the truth.
+    #[derive(Default)]
+    struct Hands(Mutex<(Duration, Duration)>);
+
+    impl Clock for Hands {
+        fn wall(&self) -> Time {
+            let (elapsed, lead) = *self.0.lock();
+            START + elapsed + lead
+        }
+
+        fn monotonic(&self) -> Duration {
+            self.0.lock().0
+        }
+    }
+
+    fn compared(lead: Duration) -> (Arc<Hands>, NodeClock) {
+        let hands = Arc::new(Hands(Mutex::new((Duration::ZERO, lead))));
+        let clock = NodeClock::new(hands.clone());
+        clock.compare(Duration::ZERO, START);
+        clock.watch();
+        (hands, clock)
+    }
+
+    fn lead_and_steps(clock: &NodeClock) -> (u64, u64) {
+        (clock.now().since(START + clock.monotonic()).as_secs(), clock.watch().steps)
+    }
+
+    #[test]
+    fn a_slow_answer_from_the_database_does_not_step_a_clock_that_is_ahead() {
+        let (hands, clock) = compared(TEN_MINUTES);
+        hands.0.lock().0 = Duration::from_secs(5);
+        clock.compare(Duration::ZERO, START + clock.monotonic());
+        assert_eq!(lead_and_steps(&clock), (0, 0));
+    }
+
+    #[test]
+    fn a_step_forward_counts_only_once_the_database_has_made_it_too() {
+        let (hands, clock) = compared(Duration::ZERO);
+        hands.0.lock().1 = TEN_MINUTES;
+        assert_eq!(lead_and_steps(&clock), (0, 0));
+        clock.compare(clock.monotonic(), clock.wall());
+        assert_eq!(lead_and_steps(&clock), (600, 1));
     }
 }

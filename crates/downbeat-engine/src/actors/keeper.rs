@@ -32,7 +32,7 @@ impl Keeper {
         } else {
             // The last quarter is the margin for a request that is already on its way.
             tenure.fresh_until.store(millis(began + settings.lease * 3 / 4), SeqCst);
-            clock.compare(asked_at, share.database_time);
+            clock.compare(began, share.database_time);
             metrics.clock_skew.set((asked_at.millis() - share.database_time.millis()) as f64 / 1000.0);
         }
         metrics.shards_unowned.set(share.unowned as i64);

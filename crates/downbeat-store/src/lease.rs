@@ -6,8 +6,11 @@ use downbeat_core::Time;
 use downbeat_core::key::{Shard, fair_share};
 
 use crate::error::{Result, StoreError};
-use crate::sql::{Purpose, Sql, params};
+use crate::sql::{Dialect, Purpose, Sql, params, postgres};
 use crate::store::Store;
+
+/// A transaction that has waited this long for the rest of a statement is one that its own node has given up on.
+const LONGEST_STALL: Duration = Duration::from_secs(10);
 
 /// A node's standing after one round.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,6 +38,7 @@ pub struct Lease {
     /// After an outage every lease has run out. Others get this long to renew theirs before they count as dead.
     spare_others_until: Time,
     had_trouble: bool,
+    stalls_ended_at: Time,
 }
 
 struct Member {
@@ -47,9 +51,20 @@ impl Lease {
     pub fn join(store: &Store, name: &str, length: Duration) -> Result<Lease> {
         let (sql, name) = (store.connect(length / 2)?, name.to_owned());
         let length = Some(length).filter(|_| !store.is_exclusive());
-        let (node, number, leaving, spare_others_until, had_trouble) = Default::default();
-        let mut lease = Lease { sql, name, length, node, number, leaving, spare_others_until, had_trouble };
+        let (node, number, leaving, spare_others_until, had_trouble, stalls_ended_at) = Default::default();
+        let mut lease =
+            Lease { sql, name, length, node, number, leaving, spare_others_until, had_trouble, stalls_ended_at };
+        if length.is_none() {
+            lease.sql.execute("DELETE FROM nodes", &[])?;
+        }
+        lease.number = lease.free_number()?;
         lease.register()?;
+        // Of two nodes that chose the same number at once, the one that wrote it later is sure to see that.
+        while lease.numbers_of_others()?.contains(&lease.number) {
+            lease.number = lease.free_number()?;
+            let renumbered = params![lease.node, u32::from(lease.number)];
+            lease.sql.execute("UPDATE nodes SET number = $2 WHERE id = $1", &renumbered)?;
+        }
         Ok(lease)
     }
 
@@ -78,19 +93,22 @@ impl Lease {
         self.length.map_or(Time::MAX, |length| now + length)
     }
 
+    fn numbers_of_others(&mut self) -> Result<Vec<u8>> {
+        self.sql.query(
+            "SELECT number FROM nodes WHERE id <> $1",
+            &params![self.node],
+            |row| Ok(row.get::<u32>()? as u8),
+        )
+    }
+
+    fn free_number(&mut self) -> Result<u8> {
+        let (taken, first) = (self.numbers_of_others()?, rand::random::<u8>());
+        let free = (0..=u8::MAX).map(|step| first.wrapping_add(step)).find(|number| !taken.contains(number));
+        free.ok_or_else(|| StoreError::Unusable("the cluster already has 256 nodes, one for each shard".into()))
+    }
+
     fn register(&mut self) -> Result<()> {
         let (node, now) = (rand::random_range(1..1 << 53), self.sql.0.now()?);
-        if self.length.is_none() {
-            self.sql.execute("DELETE FROM nodes", &[])?;
-        }
-        if self.node == 0 {
-            let taken: Vec<u32> = self.sql.column("SELECT number FROM nodes", &[])?;
-            let first: u8 = rand::random();
-            let free =
-                (0..=u8::MAX).map(|step| first.wrapping_add(step)).find(|&number| !taken.contains(&number.into()));
-            self.number = free
-                .ok_or_else(|| StoreError::Unusable("the cluster already has 256 nodes, one for each shard".into()))?;
-        }
         let row = params![
             node,
             u32::from(self.number),
@@ -123,7 +141,9 @@ impl Lease {
             Ok(Member { id: row.get()?, expired: row.get::<Time>()? < now, leaving: row.get()? })
         };
         let mut members = self.sql.query("SELECT id, expires_at, leaving FROM nodes", &[], read)?;
-        if now >= self.spare_others_until && members.iter().any(|member| member.expired) {
+        let evicting = now >= self.spare_others_until && members.iter().any(|member| member.expired);
+        self.end_stalls(now, evicting);
+        if evicting {
             let dead: Vec<i64> =
                 self.sql.column("DELETE FROM nodes WHERE expires_at < $1 RETURNING id", &params![now])?;
             members.retain(|member| !dead.contains(&member.id));
@@ -143,6 +163,20 @@ impl Lease {
         }
         let surplus = keep.split_off(share.min(keep.len()));
         Ok(Share { node: self.node, complete: keep.len() == share, keep, surplus, unowned, database_time: now })
+    }
+
+    /// Frees the locks of a node that froze, or was cut off, half-way through a statement.
+    fn end_stalls(&mut self, now: Time, evicting: bool) {
+        let Some(length) = self.length.filter(|_| self.sql.dialect() == Dialect::Postgres) else { return };
+        if evicting || !(self.stalls_ended_at..self.stalls_ended_at + length).contains(&now) {
+            self.stalls_ended_at = now;
+            let longest = if evicting { length * 3 / 4 } else { LONGEST_STALL };
+            match self.sql.column::<bool>(postgres::END_STALLED, &params![downbeat_core::time::millis(longest)]) {
+                Ok(ended) if ended.is_empty() => {}
+                Ok(ended) => tracing::warn!(count = ended.len(), "ended transactions that a silent node left open"),
+                Err(error) => tracing::debug!(%error, "could not look for stalled transactions"),
+            }
+        }
     }
 
     /// A shard that was released within the last lease was handed over, which is not downtime.

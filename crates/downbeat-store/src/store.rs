@@ -53,6 +53,10 @@ impl Location {
             Some((scheme, _)) => Err(StoreError::Unusable(format!(
                 "a store is a file's path or a postgres:// URL, and {scheme}:// is neither"
             ))),
+            // Taken for a path, these would put a password in messages and in a file's name.
+            None if text.starts_with("postgres:") || text.starts_with("postgresql:") || text.contains("password=") => {
+                Err(StoreError::Unusable("write a PostgreSQL store as postgres://USER:PASSWORD@HOST/DATABASE".into()))
+            }
             None => Ok(Location::File(text.into(), clock)),
         }
     }

@@ -54,13 +54,15 @@ impl Ledger {
     /// Hands shards over. Their next holder leaves the runs `in_flight` alone for `patience`, or until they are reported.
     pub fn release(&mut self, shards: &[Shard], in_flight: &[i64], patience: Duration) -> Result<()> {
         self.fire(|work, _| {
+            // Another node reads these times, and must not take this one's slow clock for downtime.
+            let now = work.sql.0.now()?;
             let postpone =
                 "UPDATE runs SET due_at = $2 {from rows} WHERE id = $1 AND state + 0 < 2 RETURNING shard, id";
-            let rows = in_flight.iter().map(|&number| params![number, work.now + patience]);
+            let rows = in_flight.iter().map(|&number| params![number, now + patience]);
             work.changed_runs =
                 work.sql.bulk_query(postpone, rows, |row| Ok((row.get()?, row.get()?, Origin::Found)))?;
             let update = "UPDATE shards SET node = NULL, released_at = $3 {from rows} WHERE shard = $1 AND node = $2";
-            work.sql.bulk(update, shards.iter().map(|&shard| params![shard, work.books.node, work.now]))
+            work.sql.bulk(update, shards.iter().map(|&shard| params![shard, work.books.node, now]))
         })
     }
 

@@ -11,6 +11,14 @@ const MIGRATIONS: &[&str] = &[include_str!("1.sql")];
 const ADVISORY_LOCK: &str = "SELECT pg_advisory_xact_lock(7237134580394058100)";
 
 pub fn migrate(sql: &mut Sql) -> Result<()> {
+    // An ordinary start takes no lock, so that a node which hangs while starting keeps no other from starting.
+    let has_schema = match sql.dialect() {
+        Dialect::Postgres => "SELECT to_regclass('downbeat_schema') IS NOT NULL",
+        Dialect::Sqlite => "SELECT count(*) FROM sqlite_schema WHERE name = 'downbeat_schema'",
+    };
+    if sql.value(has_schema, &[])? == Some(true) && version(sql)? == MIGRATIONS.len() {
+        return Ok(());
+    }
     sql.transaction(Purpose::Maintenance, |sql, now| {
         if sql.dialect() == Dialect::Postgres {
             sql.0.script(ADVISORY_LOCK)?;

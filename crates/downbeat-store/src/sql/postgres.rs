@@ -21,6 +21,12 @@ const DURABLE: &str =
 const WRITE_SETTINGS: &str = "SET LOCAL statement_timeout = '8s'; SET LOCAL lock_timeout = '3s';
     SET LOCAL idle_in_transaction_session_timeout = '3s'; SET LOCAL jit = off;
     SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
+/// No time-out covers a server that is waiting to receive the rest of a statement, or to send the rest of a reply.
+/// This ends Downbeat's own writes that have been in that state for `$1` milliseconds.
+pub const END_STALLED: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = session_user AND application_name = current_setting('application_name')
+    AND backend_xid IS NOT NULL AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
+    AND state_change < now() - $1 * interval '1 millisecond'";
 const MAINTENANCE_PATIENCE: Duration = Duration::from_secs(24 * 3600);
 
 /// Where to connect. It is never printed, since it holds the password.
@@ -34,7 +40,9 @@ impl Server {
     /// Reads a libpq URL. Beyond the driver's own `sslmode`s, it takes `verify-ca`, `verify-full` and `sslrootcert`.
     pub fn parse(text: &str) -> Result<Server> {
         let unusable = |cause: String| StoreError::Unusable(format!("the PostgreSQL URL cannot be used: {cause}"));
-        let (address, query) = text.split_once('?').unwrap_or((text, ""));
+        // To the driver all before an `@` is the user and the password, which may have a `?` of its own.
+        let (login, place) = text.split_at(text.find('@').unwrap_or(0));
+        let (address, query) = place.split_once('?').unwrap_or((place, ""));
         let (mut mode, mut root, mut passed_on) = ("prefer", None, Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=') {
@@ -46,11 +54,15 @@ impl Server {
             }
         }
         let verified = mode.starts_with("verify-") || (mode == "require" && root.is_some());
-        let driver_mode =
-            format!("sslmode={}", if matches!(mode, "verify-ca" | "verify-full") { "require" } else { mode });
-        passed_on.push(&driver_mode);
+        let driver_mode = match mode {
+            "allow" | "prefer" => "sslmode=prefer",
+            "disable" => "sslmode=disable",
+            "require" | "verify-ca" | "verify-full" => "sslmode=require",
+            _ => return Err(unusable("sslmode is disable, allow, prefer, require, verify-ca or verify-full".into())),
+        };
+        passed_on.push(driver_mode);
         let mut config: Config =
-            format!("{address}?{}", passed_on.join("&")).parse().map_err(|e| unusable(causes(&e)))?;
+            format!("{login}{address}?{}", passed_on.join("&")).parse().map_err(|e| unusable(causes(&e)))?;
         if config.get_application_name().is_none() {
             config.application_name("downbeat");
         }
@@ -105,8 +117,11 @@ impl Postgres {
         if let Some(Session { client, runtime: Some(runtime) }) =
             self.session.as_ref().filter(|_| self.transaction.is_none())
         {
-            // Lets the connection notice that the server closed it while it was idle.
-            runtime.block_on(tokio::task::yield_now());
+            // One turn polls the socket, and in the next the connection reads that the server closed it while idle.
+            runtime.block_on(async {
+                tokio::task::yield_now().await;
+                tokio::task::yield_now().await;
+            });
             if client.is_closed() {
                 self.session = None;
             }

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use downbeat_core::run::RunState;
+use downbeat_store::Lease;
 use serde_json::json;
 
 use crate::events::side;
@@ -13,11 +14,13 @@ use crate::world::{World, at, cron, document, event};
 on_both_stores!(
     shards_spread_evenly_and_as_few_as_possible_move,
     a_handover_is_not_downtime_but_a_death_is,
+    a_handover_from_a_node_with_a_slow_clock_is_not_downtime,
     a_thawed_node_doubles_nothing,
     a_clock_that_is_ahead_starts_nothing_early,
     halves_and_copies_at_different_nodes_join_once,
     a_redelivery_after_a_change_of_key_is_still_a_duplicate,
     nodes_that_start_together_migrate_once,
+    nodes_that_join_together_get_different_numbers,
 );
 
 fn cluster(world: &World, size: usize) -> Vec<TestNode> {
@@ -64,6 +67,18 @@ fn a_handover_is_not_downtime_but_a_death_is(world: World) {
         (tickets(&nodes), world.database.count(&format!("runs WHERE state = {}", RunState::Missed as u8))),
         (4, 1)
     );
+}
+
+fn a_handover_from_a_node_with_a_slow_clock_is_not_downtime(world: World) {
+    let mut nodes = cluster(&world, 1);
+    nodes[0].apply(&cron("job", "* * * * * *", json!({})).to_string()).unwrap();
+    nodes[0].skew.store(-10_000, SeqCst);
+    nodes[0].lease.prepare_to_leave();
+    nodes[0].keep_lease();
+    world.database.set_time(at("10:00:03"));
+    nodes[0] = TestNode::start(&world.database, |_| {});
+    settle_down(&mut nodes);
+    assert_eq!(tickets(&nodes), 3);
 }
 
 fn a_thawed_node_doubles_nothing(world: World) {
@@ -147,4 +162,18 @@ fn nodes_that_start_together_migrate_once(world: World) {
     assert!(ids.len() == 4 || (!ids.is_empty() && !location.starts_with("postgres")), "{results:?}");
     assert!(ids.iter().all(|id| *id == ids[0]));
     assert_eq!([world.database.count("downbeat_schema"), world.database.count("shards")], [1, 256]);
+}
+
+fn nodes_that_join_together_get_different_numbers(world: World) {
+    let store = world.database.open();
+    // With only four numbers free, nodes that choose at once are likely to choose alike.
+    world.database.sql("INSERT INTO nodes SELECT shard + 1, shard, '', '', 0, 0, 0, 0 FROM shards WHERE shard >= 4");
+    for _ in 0..5 {
+        let join = || Lease::join(&store, "test", LEASE * 10).unwrap();
+        let mut leases =
+            std::thread::scope(|threads| [(); 4].map(|()| threads.spawn(join)).map(|thread| thread.join().unwrap()));
+        leases.sort_by_key(Lease::number);
+        assert_eq!(leases.each_ref().map(Lease::number), [0, 1, 2, 3]);
+        leases.iter_mut().for_each(|lease| lease.leave().unwrap());
+    }
 }

@@ -15,6 +15,7 @@ macro_rules! on_both_stores {
 
 mod changes;
 mod cluster;
+mod connections;
 mod database;
 mod downtime;
 mod events;

@@ -47,6 +47,8 @@ thread_local! {
     static ALLOWED: Cell<usize> = const { Cell::new(0) };
     static TAKEN: Cell<usize> = const { Cell::new(0) };
     static STACK_START: Cell<usize> = const { Cell::new(0) };
+    static BASE: Cell<usize> = const { Cell::new(BASE_STEPS) };
+    static OVERRAN: Cell<bool> = const { Cell::new(false) };
 }
 
 fn stack_position() -> usize {
@@ -55,17 +57,34 @@ fn stack_position() -> usize {
 }
 
 pub fn run(given_bytes: usize, work: impl FnOnce() -> Result<Datum, ExprError>) -> Result<Datum, ExprError> {
-    ALLOWED.set(BASE_STEPS.saturating_add(given_bytes / 1000 * 1000).min(MAX_STEPS));
+    ALLOWED.set(BASE.get().saturating_add(given_bytes / 1000 * 1000).min(MAX_STEPS));
     TAKEN.set(0);
     STACK_START.set(stack_position());
     let result = catch_unwind(AssertUnwindSafe(work));
     ALLOWED.set(0);
     result.unwrap_or_else(|reason| {
         Err(match reason.downcast::<Limit>() {
-            Ok(limit) => ExprError::Limit(*limit),
+            Ok(limit) => {
+                OVERRAN.set(true);
+                ExprError::Limit(*limit)
+            }
             Err(_) => ExprError::Failed("jq cannot work on these values".into()),
         })
     })
+}
+
+/// Gives each evaluation in `work` these steps in place of the usual ones. Also returns whether any met a limit.
+pub fn watch<T>(base_steps: Option<usize>, work: impl FnOnce() -> T) -> (T, bool) {
+    struct Restore;
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            BASE.set(BASE_STEPS);
+        }
+    }
+    let _restore = Restore;
+    BASE.set(base_steps.unwrap_or(BASE_STEPS));
+    OVERRAN.set(false);
+    (work(), OVERRAN.get())
 }
 
 pub fn is_running() -> bool {

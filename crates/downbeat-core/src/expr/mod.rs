@@ -11,6 +11,7 @@ mod json;
 mod library;
 mod meter;
 mod patterns;
+mod ration;
 mod roots;
 mod syntax;
 
@@ -25,6 +26,7 @@ use crate::Invalid;
 use compile::Compiled;
 pub use datum::{Datum, Members};
 pub use meter::Limit;
+pub(crate) use ration::Ration;
 
 /// How many expressions, and how much of their text, are remembered so that equal ones share one program.
 const CACHED: usize = 50_000;

@@ -33,11 +33,13 @@ impl Collections {
         }
         group.push(next);
         match &trigger.until {
-            Some(Until::Condition(condition)) => match self.holds(condition, key, &trigger.read.item(event.json())) {
-                Some(true) => out.push(group.start()),
-                Some(false) => {}
-                None => group.discard(group.held.len() - 1.., Dropped::ConditionFailed, out),
-            },
+            Some(Until::Condition(condition)) => {
+                match trigger.until_ration.spend(|| self.holds(condition, key, &trigger.read.item(event.json()))) {
+                    Some(true) => out.push(group.start()),
+                    Some(false) => {}
+                    None => group.discard(group.held.len() - 1.., Dropped::ConditionFailed, out),
+                }
+            }
             Some(Until::Events(closers)) if group.held.len() == 1 => self.file(key, next, closers),
             _ => {}
         }

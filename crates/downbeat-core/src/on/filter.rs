@@ -1,5 +1,7 @@
 //! One event filter: its `with` as a list of conditions, and its keys.
 
+use std::sync::Arc;
+
 use regex::Regex;
 use smallvec::SmallVec;
 
@@ -7,9 +9,9 @@ use super::correlate::Correlation;
 use super::keys::{NameSet, name_set};
 use super::view::{View, datum};
 use crate::event::raw;
-use crate::expr::Expr;
+use crate::expr::{Expr, Ration};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Filter {
     /// How it is shown to an operator.
     pub label: String,
@@ -18,6 +20,7 @@ pub(super) struct Filter {
     /// In name order.
     pub keys: Vec<Correlation>,
     pub hears_own_events: bool,
+    pub ration: Arc<Ration>,
 }
 
 #[derive(Clone, Debug)]
@@ -76,6 +79,10 @@ impl Filter {
         if view.event.is_own() && !self.hears_own_events {
             return None;
         }
+        self.ration.spend(|| self.read_keys(view, note))
+    }
+
+    fn read_keys(&self, view: &View, note: &mut Option<String>) -> Option<SmallVec<[Box<str>; 1]>> {
         let mut record = |place: &str, cause: &str| {
             note.get_or_insert_with(|| format!("{place}: {cause}"));
         };

@@ -19,6 +19,7 @@ mod view;
 mod with;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 use smallvec::SmallVec;
@@ -31,7 +32,7 @@ use self::options::{Options, Read};
 pub use self::pool::{Dropped, Ids, Outcome, Pool};
 use self::view::View;
 use crate::event::Event;
-use crate::expr::Expr;
+use crate::expr::{Expr, Ration};
 
 /// The most events that a collection or a batch holds.
 pub const MAX_RUN_EVENTS: usize = 10_000;
@@ -43,6 +44,7 @@ pub const MAX_RUN_BYTES: usize = 8 << 20;
 pub struct EventTrigger {
     wanted: Strategy,
     until: Option<Until>,
+    until_ration: Arc<Ration>,
     read: Read,
     options: Options,
     /// Every correlation key's name, sorted. Elsewhere a name is its index in here.

@@ -39,7 +39,8 @@ impl EventTrigger {
         let deciding_read = matches!(until, Some(Until::Condition(_))).then_some(read);
         let identity = json!([on, deciding_read, options.identity()]).to_string();
         let fingerprint = xxh3_64(raw::canonical(&identity).as_bytes());
-        let mut trigger = EventTrigger { wanted, until, read, options, names, shared: 0, fingerprint };
+        let until_ration = Default::default();
+        let mut trigger = EventTrigger { wanted, until, until_ration, read, options, names, shared: 0, fingerprint };
         trigger.shared = trigger.strategies().fold(NameSet::MAX, |shared, strategy| shared & strategy.steady_keys());
         trigger.check_options()?;
         Ok(trigger)
@@ -107,7 +108,7 @@ impl Reader<'_> {
             Some(list) if list.len() > most => return refuse("too many filters", &format!("use {most} or fewer")),
             Some(list) if list.is_empty() && place == "on.any" => {
                 let label = "any event".to_owned();
-                let everything = Filter { label, conditions: Vec::new(), keys: Vec::new(), hears_own_events: false };
+                let everything = Filter { label, ..Filter::default() };
                 return Ok(Strategy { filters: vec![everything], join: None });
             }
             Some(list) if list.is_empty() => return refuse("the list is empty", "add a filter"),
@@ -160,6 +161,7 @@ impl Reader<'_> {
             conditions,
             keys: self.keys(fields.get("correlate"), &format!("{place}.correlate"))?,
             hears_own_events: kind.strip_prefix('^').unwrap_or(kind).starts_with("downbeat"),
+            ration: Default::default(),
         })
     }
 

@@ -2,7 +2,11 @@
 //!
 //! Each event that a run causes lists the schedules behind it, and starts none of those again.
 
-use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::Time;
 use crate::event::Event;
@@ -15,14 +19,19 @@ const CHAIN: &str = "downbeatchain";
 /// A run that gathers many events remembers no more schedules than this.
 const LONGEST_CHAIN: usize = 64;
 
+/// Its members stay as text, which keeps long numbers exact.
+type Object = BTreeMap<String, Box<RawValue>>;
+
 /// `downbeat.run.<state>`, for a run that has ended.
 pub fn run_ended(run: &Run, schedule: &str) -> String {
     let detail = run.detail();
     let data = json!({
         "schedule": schedule, "runId": run.id, "state": run.state, "cause": run.cause, "reason": run.reason,
         "scheduledAt": run.scheduled_at, "missed": detail.and_then(|detail| detail.missed),
-        "output": detail.and_then(|detail| detail.output.as_deref()),
     });
+    let mut data: Object =
+        data.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), raw(value))).collect();
+    data.insert("output".into(), raw(detail.and_then(|detail| detail.output.as_deref())));
     let kind = format!("downbeat.run.{}", run.state.name());
     caused_by(run, envelope(run.id, &kind, schedule, run.ended_at.unwrap_or(run.scheduled_at), data))
 }
@@ -31,8 +40,8 @@ pub fn run_ended(run: &Run, schedule: &str) -> String {
 pub fn paused(id: RunId, key: ScheduleKey, schedule: &str, reason: Option<&str>) -> String {
     let data = json!({ "schedule": schedule, "reason": reason });
     let mut event = envelope(id, "downbeat.schedule.paused", schedule, id.created_at(), data);
-    event.insert(CHAIN.into(), key.0.to_string().into());
-    Value::Object(event).to_string()
+    event.insert(CHAIN.into(), raw(key.0.to_string()));
+    raw(event).to_string()
 }
 
 /// Marks an event that `run` emitted.
@@ -61,7 +70,7 @@ pub fn inherit(run: &mut Run, event: &Event) {
     }
 }
 
-fn envelope(id: RunId, kind: &str, subject: &str, time: Time, data: Value) -> Map<String, Value> {
+fn envelope(id: RunId, kind: &str, subject: &str, time: Time, data: impl Serialize) -> Object {
     let (id, time) = (id.to_string(), time.to_string());
     let attributes = [
         ("specversion", "1.0"),
@@ -73,17 +82,21 @@ fn envelope(id: RunId, kind: &str, subject: &str, time: Time, data: Value) -> Ma
     ];
     attributes
         .into_iter()
-        .map(|(name, text)| (name.to_owned(), text.into()))
-        .chain([("data".to_owned(), data)])
+        .map(|(name, text)| (name.to_owned(), raw(text)))
+        .chain([("data".to_owned(), raw(data))])
         .collect()
 }
 
-fn caused_by(run: &Run, mut event: Map<String, Value>) -> String {
+fn caused_by(run: &Run, mut event: Object) -> String {
     let earlier = run.detail().into_iter().flat_map(|detail| &detail.chain);
     let keys: Vec<String> = [&run.schedule].into_iter().chain(earlier).map(|key| key.0.to_string()).collect();
-    event.insert(CHAIN.into(), keys.join(" ").into());
+    event.insert(CHAIN.into(), raw(keys.join(" ")));
     if let Some(traceparent) = run.detail().and_then(|detail| detail.traceparent.as_deref()) {
-        event.entry("traceparent").or_insert(traceparent.into());
+        event.entry("traceparent".into()).or_insert_with(|| raw(traceparent));
     }
-    Value::Object(event).to_string()
+    raw(event).to_string()
+}
+
+fn raw(value: impl Serialize) -> Box<RawValue> {
+    to_raw_value(&value).expect("these values have only text as keys")
 }

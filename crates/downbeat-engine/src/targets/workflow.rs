@@ -56,11 +56,17 @@ impl Targets {
         };
         run.events = None;
         let host = RunHost { targets: self, revision: &revision, run: Mutex::new(run.clone()) };
-        let ending = tokio::time::timeout(
-            run.deadline(&schedule.policies).since(now),
-            downbeat_runner::run(&program, start, &host),
-        )
-        .await;
+        let running = async {
+            let ending = downbeat_runner::run(&program, start, &host).await;
+            host.publish(match &ending {
+                Ending::Completed { emits, .. } | Ending::Faulted { emits, .. } => emits,
+                Ending::Waiting { checkpoint, .. } => &checkpoint.emits,
+                Ending::Interrupted => &[],
+            })
+            .await;
+            ending
+        };
+        let ending = tokio::time::timeout(run.deadline(&schedule.policies).since(now), running).await;
         *run = host.run.lock().clone();
         let (now, policies) = (self.node.clock.now(), &schedule.policies);
         let (steps, emits) = match ending {
@@ -84,7 +90,6 @@ impl Targets {
                 (steps, emits)
             }
         };
-        host.publish(&emits).await;
         (report.steps, report.emits) = (as_json(&steps), emits);
         Attended::Report(Health::Unknown)
     }

@@ -1,7 +1,13 @@
 //! The Kafka binding, and the wrapping of records that are not CloudEvents.
 
-use super::draft::{Draft, header_text, lower_case};
-use super::{Binary, CONTENT_TYPE, Data, Event, Mode, Refusal, check_size, strip_prefix_ignoring_case};
+use base64::Engine;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::draft::{Draft, header_text, lower_case, parse};
+use super::{
+    BASE64, Binary, CONTENT_TYPE, Data, Event, Mode, Refusal, check_size, is_json, strip_prefix_ignoring_case,
+};
 use crate::{Invalid, Time};
 
 const PREFIX: &str = "ce_";
@@ -28,10 +34,7 @@ impl Record<'_> {
 
     /// The event in this record, in either mode. Nothing for a tombstone.
     pub fn read(&self, max_bytes: usize) -> Result<Option<Event>, Refusal> {
-        let attributes = || {
-            let headers = self.headers.iter();
-            headers.filter_map(|(name, value)| Some((strip_prefix_ignoring_case(name, PREFIX)?, *value)))
-        };
+        let attributes = || self.attributes();
         if self.value.is_none() && attributes().next().is_none() {
             return Ok(None);
         }
@@ -85,6 +88,31 @@ impl Record<'_> {
             draft.add(CONTENT_TYPE, content_type);
         }
         Ok(Some(draft.finish()?))
+    }
+
+    /// What to keep of a record that cannot be read. One in binary mode takes the structured form, faults and all, so
+    /// that its headers are not lost and an operator can correct it.
+    pub fn remains(&self, max_bytes: usize) -> Vec<u8> {
+        let value = self.value.unwrap_or_default();
+        let is_binary = self.content_type().is_ok_and(|kind| Mode::of(kind).is_ok_and(|mode| mode == Mode::Binary));
+        if !is_binary || self.attributes().next().is_none() || self.checked_value(max_bytes).is_err() {
+            return value[..value.len().min(max_bytes)].to_vec();
+        }
+        let content_type = self.content_type().ok().flatten();
+        let mut members: Vec<String> = self
+            .attributes()
+            .chain(content_type.map(|kind| (CONTENT_TYPE, kind.as_bytes())))
+            .map(|(name, text)| format!("{}:{}", json!(lower_case(name)), json!(String::from_utf8_lossy(text))))
+            .collect();
+        members.extend(self.value.map(|value| match parse::<&RawValue>(value, "JSON") {
+            Ok(json) if content_type.is_none_or(is_json) => format!(r#""data":{json}"#),
+            _ => format!(r#""data_base64":"{}""#, BASE64.encode(value)),
+        }));
+        format!("{{{}}}", members.join(",")).into_bytes()
+    }
+
+    fn attributes(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.headers.iter().filter_map(|(name, value)| Some((strip_prefix_ignoring_case(name, PREFIX)?, *value)))
     }
 
     fn checked_value(&self, max_bytes: usize) -> Result<&[u8], Refusal> {

@@ -75,6 +75,12 @@ pub enum Refusal {
     UnsupportedFormat(Invalid),
 }
 
+/// An attribute of something in structured form that need not be a valid event.
+pub fn claimed(json: &[u8], attribute: &str) -> Option<String> {
+    let members: raw::Members = draft::parse(json, "an object").ok()?;
+    raw::string(members.get(attribute)?).map(Cow::into_owned)
+}
+
 impl Event {
     /// Reads structured mode, and what [`Event::json`] gave.
     pub fn from_json(json: &[u8]) -> Result<Event, Invalid> {

@@ -32,14 +32,11 @@ pub(super) fn read(message: &BorrowedMessage, topic: &str, is_plain: bool, share
             record.read(max_bytes)
         };
         let item = |event: downbeat_core::event::Event| Item::Event(event.clone(), shared.intake.prepare(event));
-        event.map(|event| event.map_or(Item::Tombstone, item)).map_err(|refusal| refusal.to_string())
+        event
+            .map(|event| event.map_or(Item::Tombstone, item))
+            .map_err(|refusal| (refusal.to_string(), record.remains(max_bytes)))
     }));
-    read.unwrap_or_else(|_| Err("reading it failed; are its header names UTF-8?".into())).unwrap_or_else(|reason| {
-        let body = record.value.unwrap_or_default();
-        Item::Unreadable(Unreadable {
-            origin: record.origin(),
-            reason,
-            body: body[..body.len().min(max_bytes)].to_vec(),
-        })
-    })
+    let failed = |_| Err(("reading it failed; are its header names UTF-8?".into(), record.remains(max_bytes)));
+    read.unwrap_or_else(failed)
+        .unwrap_or_else(|(reason, body)| Item::Unreadable(Unreadable { origin: record.origin(), reason, body }))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use downbeat_core::Time;
-use downbeat_core::event::Event;
+use downbeat_core::event::{Event, claimed};
 use downbeat_core::key::ScheduleKey;
 use downbeat_core::on::{Awaiting, Verdict};
 use downbeat_core::run_id::RunId;
@@ -73,9 +73,7 @@ impl Reader<'_> {
             "WHERE id_hash = $1 ORDER BY id DESC LIMIT $2",
             &params![wanted.id, MOST_TRACED],
         )?;
-        aside.retain(|record| {
-            Event::from_json(&record.body).is_ok_and(|event| source.is_none_or(|source| source == event.source()))
-        });
+        aside.retain(|record| source.is_none() || claimed(&record.body, "source").as_deref() == source);
         aside.reverse();
         Ok((trace, aside))
     }

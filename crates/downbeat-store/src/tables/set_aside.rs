@@ -1,7 +1,7 @@
 //! The `set_aside` table: events that started nothing, kept whole with the reason, so that they can be replayed.
 
 use downbeat_core::Time;
-use downbeat_core::event::Event;
+use downbeat_core::event::{Event, claimed};
 use downbeat_core::key::ScheduleKey;
 use downbeat_core::run::storable_reason;
 use downbeat_core::schedule::Revision;
@@ -65,6 +65,12 @@ impl SetAside {
         let (origin, reason) = (origin.map(storable_reason), storable_reason(reason));
         let (id_hash, schedule, schedule_name, replayed_at) = Default::default();
         SetAside { id: 0, kind, at: Time::EPOCH, id_hash, schedule, schedule_name, origin, reason, body, replayed_at }
+    }
+
+    /// It can be traced by the id that it gives, if it gives one.
+    pub fn unreadable(origin: &str, reason: &str, body: Vec<u8>) -> SetAside {
+        let id_hash = claimed(&body, "id").map(|id| Identity::new(&id, "").id);
+        SetAside { id_hash, ..SetAside::record(AsideKind::Unreadable, Some(origin), reason, body) }
     }
 
     pub fn event(kind: AsideKind, event: &Event, revision: Option<&Revision>, reason: &str) -> SetAside {

@@ -212,13 +212,7 @@ impl Joins {
             match Event::from_json(json.as_bytes()) {
                 Ok(event) => round.take(&filters.prepare(event)),
                 Err(invalid) => {
-                    let kind = crate::AsideKind::Unreadable;
-                    round.set_aside(crate::SetAside::record(
-                        kind,
-                        Some("emit"),
-                        &invalid.to_string(),
-                        json.clone().into(),
-                    ));
+                    round.set_aside(crate::SetAside::unreadable("emit", &invalid.to_string(), json.clone().into()));
                 }
             }
         }

@@ -62,7 +62,7 @@ impl Ledger {
             for batch in batches {
                 batch.events.iter().for_each(|prepared| round.take(prepared));
                 for Unreadable { origin, reason, body } in &batch.unreadable {
-                    round.set_aside(SetAside::record(AsideKind::Unreadable, Some(origin), reason, body.clone()));
+                    round.set_aside(SetAside::unreadable(origin, reason, body.clone()));
                 }
                 for Gap { origin, reason } in &batch.gaps {
                     round.set_aside(SetAside::record(AsideKind::Gap, Some(origin), reason, Vec::new()));

@@ -207,8 +207,14 @@ impl Client {
         struct SchedulerError {
             message: String,
         }
-        let of_scheduler =
-            |_| serde_json::from_slice(body).map(|SchedulerError { message }| Problem::new(status, message));
+        let of_scheduler = |_| {
+            serde_json::from_slice(body).map(|SchedulerError { message }| Problem {
+                status: status.as_u16(),
+                title: status.to_string(),
+                detail: message,
+                errors: Vec::new(),
+            })
+        };
         let Ok(problem) = serde_json::from_slice::<Problem>(body).or_else(of_scheduler) else {
             let server = self.shown_server();
             return ClientError::Unreachable(format!(

@@ -56,7 +56,9 @@ impl Schedule {
     pub fn clock_of(&self, slot: Time) -> (&Zone, Option<DstMark>) {
         let (before, dst) = (slot.just_before(), self.policies.dst);
         let of_timer = self.timers.iter().find_map(|timer| match timer {
-            Timer::Cron(cron, zone) if cron.next(before, zone, dst) == Some(slot) => Some((zone, cron.mark(slot, zone, dst))),
+            Timer::Cron(cron, zone) if cron.next(before, zone, dst) == Some(slot) => {
+                Some((zone, cron.mark(slot, zone, dst)))
+            }
             Timer::Cron(cron, zone) => cron.next_skipped(before, slot, zone, dst).map(|_| (zone, None)),
             _ => None,
         });

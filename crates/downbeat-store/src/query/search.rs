@@ -22,7 +22,6 @@ const LOOK_UPS_PER_WINDOW: usize = 500;
 pub struct ScheduleFilter {
     /// Part of the name, in any case.
     pub search: String,
-    pub workflow: Option<String>,
     pub paused: Option<bool>,
     pub failing: Option<bool>,
     pub scope: Scope,

@@ -50,8 +50,13 @@ impl Apply {
         report_notes(&files.passed_over, []);
         // An empty folder is more often a wrong path than a wish to prune everything.
         require_definitions(&files)?;
-        let applied = send(client, &files, &ApplyQuery { dry_run: self.dry_run, set: self.set, prune: self.prune }).await?;
-        if client.json { terminal::print_json(&applied) } else { print(&applied) }
+        let applied =
+            send(client, &files, &ApplyQuery { dry_run: self.dry_run, set: self.set, prune: self.prune }).await?;
+        if client.json {
+            terminal::print_json(&applied)
+        } else {
+            print(&applied)
+        }
         Ok(())
     }
 }
@@ -101,7 +106,11 @@ fn print(Applied { dry_run, changes }: &Applied) {
         }
     }
     let totals = totals.join(", ");
-    terminal::print(if *dry_run { format!("Dry run, nothing saved. It would be: {totals}") } else { format!("Applied: {totals}") });
+    terminal::print(if *dry_run {
+        format!("Dry run, nothing saved. It would be: {totals}")
+    } else {
+        format!("Applied: {totals}")
+    });
 }
 
 fn print_diff(Diff { source_before, source_after, next_before, next_after }: &Diff) {

@@ -28,7 +28,11 @@ impl Calendar {
             Calendar::Delete { names } => {
                 for_each(&names, async |name| {
                     client.call(Method::DELETE, &["calendars", name]).await?;
-                    print_result(client, &json!({"name": name, "deleted": true}), format!("Deleted the calendar {name}."));
+                    print_result(
+                        client,
+                        &json!({"name": name, "deleted": true}),
+                        format!("Deleted the calendar {name}."),
+                    );
                     Ok(())
                 })
                 .await
@@ -46,6 +50,12 @@ impl Listed for CalendarView {
         let calendar = &definition["calendar"];
         let count = |key: &str| Line::from(calendar[key].as_array().map_or(0, Vec::len).to_string());
         let description = calendar["description"].as_str().unwrap_or_default();
-        vec![(&self.name).into(), or_dash(calendar["zone"].as_str()), count("dates"), count("ranges"), description.into()]
+        vec![
+            (&self.name).into(),
+            or_dash(calendar["zone"].as_str()),
+            count("dates"),
+            count("ranges"),
+            description.into(),
+        ]
     }
 }

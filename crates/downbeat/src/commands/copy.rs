@@ -36,7 +36,8 @@ pub struct Migrate {
 impl Backup {
     pub fn run(self, json: bool) -> Result<()> {
         let file = words::shell_word(&self.file.to_string_lossy());
-        let advice = format!("To restore, put a copy of {file} where --store points, and start `downbeat serve --paused`.");
+        let advice =
+            format!("To restore, put a copy of {file} where --store points, and start `downbeat serve --paused`.");
         let from = match self.store.filter(|store| !store.is_empty()) {
             Some(store) => store,
             None => config::store_in(self.config.as_deref().unwrap_or_default())?,

@@ -97,7 +97,8 @@ impl Preview {
         let (definitions, calendars) = (&files.parsed.definitions, &files.parsed.calendars);
         ensure!(!definitions.is_empty(), "there is no schedule to preview");
         for Schedule { name, policies, .. } in definitions.iter().map(|definition| &definition.schedule) {
-            for absent in policies.exclude.iter().filter(|wanted| calendars.iter().all(|given| given.name != **wanted)) {
+            for absent in policies.exclude.iter().filter(|wanted| calendars.iter().all(|given| given.name != **wanted))
+            {
                 terminal::warn(format!("{name:?} excludes the calendar {absent:?}; add its file to see what it skips"));
             }
         }

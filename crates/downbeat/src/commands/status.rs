@@ -49,7 +49,11 @@ pub async fn run(client: &Client) -> Result<()> {
     let stored = if status.totals.is_some() { Some(Stored::fetch(client, &status).await?) } else { None };
     let problems = problems(&status.node, stored.as_ref().map(|stored| &stored.cluster));
     let report = Report { status, problems, stored };
-    if client.json { terminal::print_json(&report) } else { report.print(client) }
+    if client.json {
+        terminal::print_json(&report)
+    } else {
+        report.print(client)
+    }
     ensure!(report.problems.is_empty(), "{} in the way of runs", counted(report.problems.len(), "problem"));
     Ok(())
 }
@@ -77,7 +81,10 @@ fn problems(node: &NodeStatus, cluster: Option<&Cluster>) -> Vec<String> {
         (node.store_up && !node.ready, "this node is starting or stopping".into()),
         (node.on_hold, HOLD_NOTICE.into()),
         (unowned > 0, format!("no node holds {}, so some schedules do not run", counted(unowned, "shard"))),
-        (node.open_breakers > 0, format!("starts are held back from {}, after repeated failures", counted(node.open_breakers, "target"))),
+        (
+            node.open_breakers > 0,
+            format!("starts are held back from {}, after repeated failures", counted(node.open_breakers, "target")),
+        ),
         (
             node.backlog > 0 && node.backlog_age_seconds >= OLD_BACKLOG_SECONDS,
             format!("a run has been pending for {age}; see `downbeat runs list --state pending`"),
@@ -98,11 +105,15 @@ impl Report {
         table.field("Server", format!("{}, Downbeat {version}, node {}", client.shown_server(), node.name));
         table.optional_field("State", self.problems.is_empty().then(|| Line::styled(GOOD, "ready")));
         self.problems.iter().for_each(|problem| table.field("Problem", Line::styled(BAD, problem)));
-        let totals = totals.map(|totals| format!(", {}, {}", counted(totals.schedules, "schedule"), counted(totals.runs, "run")));
+        let totals = totals
+            .map(|totals| format!(", {}, {}", counted(totals.schedules, "schedule"), counted(totals.runs, "run")));
         table.field("Store", format!("{}{}", node.store, totals.unwrap_or_default()));
         table.field("Backlog", counted(node.backlog, "pending run"));
         table.field("Events", format!("{} waiting; duplicates are caught for {window}", node.waiting_events));
-        table.optional_field("Clock", (node.clock_steps > 0).then(|| format!("stepped {}", counted(node.clock_steps, "time"))));
+        table.optional_field(
+            "Clock",
+            (node.clock_steps > 0).then(|| format!("stepped {}", counted(node.clock_steps, "time"))),
+        );
         table.field("Zone data", tzdb);
         table.print();
         if let Some(kafka) = &node.kafka {
@@ -112,20 +123,32 @@ impl Report {
         if stored.cluster.nodes.len() > 1 {
             print_section("Nodes", &stored.cluster.nodes);
         }
-        print_reasons("Failing schedules", &stored.failing_schedules, "failing", |it| it.last_run.as_ref().and_then(explanation));
+        print_reasons("Failing schedules", &stored.failing_schedules, "failing", |it| {
+            it.last_run.as_ref().and_then(explanation)
+        });
         print_reasons("Paused schedules", &stored.paused_schedules, "paused", |it| it.paused_reason.clone());
-        for (title, state, runs) in [("Failed", "failed", &stored.failed_runs), ("Missed", "missed", &stored.missed_runs)] {
+        for (title, state, runs) in
+            [("Failed", "failed", &stored.failed_runs), ("Missed", "missed", &stored.missed_runs)]
+        {
             print_section(&format!("{title} in the last 24 hours"), &runs.items);
             print_more(runs, &format!("runs list --state {state}"));
         }
     }
 }
 
-fn print_reasons(title: &str, schedules: &List<ScheduleView>, flag: &str, reason: impl Fn(&ScheduleView) -> Option<String>) {
+fn print_reasons(
+    title: &str,
+    schedules: &List<ScheduleView>,
+    flag: &str,
+    reason: impl Fn(&ScheduleView) -> Option<String>,
+) {
     if !schedules.items.is_empty() {
         print_title(title);
         let mut table = Table::default();
-        schedules.items.iter().for_each(|schedule| table.row([schedule.name.clone(), reason(schedule).unwrap_or_default()]));
+        schedules
+            .items
+            .iter()
+            .for_each(|schedule| table.row([schedule.name.clone(), reason(schedule).unwrap_or_default()]));
         table.print();
         print_more(schedules, &format!("schedule list --{flag}"));
     }
@@ -158,7 +181,8 @@ impl Listed for PartitionStatus {
 
     fn cells(&self) -> Vec<Line> {
         let paused = Line::styled(BAD, if self.paused { "paused, as a backlog is full" } else { "" });
-        let (partition, offset, lag) = (self.partition.to_string(), self.position.to_string(), self.lag.map(|lag| lag.to_string()));
+        let (partition, offset, lag) =
+            (self.partition.to_string(), self.position.to_string(), self.lag.map(|lag| lag.to_string()));
         vec![(&self.topic).into(), partition.into(), offset.into(), or_dash(lag), paused]
     }
 }

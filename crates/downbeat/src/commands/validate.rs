@@ -31,7 +31,10 @@ impl Validate {
 }
 
 pub fn require_definitions(files: &Files) -> Result<()> {
-    ensure!(!files.is_empty(), "no definitions were found; a folder's must be in files that end in .json, .yaml or .yml");
+    ensure!(
+        !files.is_empty(),
+        "no definitions were found; a folder's must be in files that end in .json, .yaml or .yml"
+    );
     Ok(())
 }
 

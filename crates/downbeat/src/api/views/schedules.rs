@@ -118,8 +118,6 @@ impl From<ListedSchedule> for ScheduleDetail {
 pub struct ScheduleQuery {
     /// Part of the name, in any case.
     pub search: Option<String>,
-    /// The whole name of the workflow that they start.
-    pub workflow: Option<String>,
     pub paused: Option<bool>,
     pub failing: Option<bool>,
     /// 100 by default. A page never holds more than 1000.

@@ -113,7 +113,12 @@ impl Listed for EventOutcome {
             (.., Fate::Started | Fate::Waiting) => String::new(),
         };
         let outcome = Line::styled(if self.outcome == Fate::Started { GOOD } else { NOTABLE }, self.outcome.name());
-        vec![words::instant(self.at).into(), self.schedule.as_deref().unwrap_or("(deleted)").into(), outcome, detail.into()]
+        vec![
+            words::instant(self.at).into(),
+            self.schedule.as_deref().unwrap_or("(deleted)").into(),
+            outcome,
+            detail.into(),
+        ]
     }
 }
 
@@ -139,6 +144,13 @@ impl Listed for SetAsideView {
         let replayed = self.replayed_at.map(|at| format!(" (replayed {})", words::relative(at, now())));
         let reason = Line::from(&self.reason) + replayed.unwrap_or_default();
         let at = words::instant(self.at);
-        vec![(&self.id).into(), at.into(), self.kind.name().into(), or_dash(self.schedule.as_ref()), event.into(), reason]
+        vec![
+            (&self.id).into(),
+            at.into(),
+            self.kind.name().into(),
+            or_dash(self.schedule.as_ref()),
+            event.into(),
+            reason,
+        ]
     }
 }

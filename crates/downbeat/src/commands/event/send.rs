@@ -48,20 +48,31 @@ impl Send {
             None => vec![self.event_of_flags()?],
         };
         let batch = format!("[{}]", events.iter().map(Event::json).collect::<Vec<_>>().join(","));
-        let request = client.request(Method::POST, &["events"]).header(CONTENT_TYPE, "application/cloudevents-batch+json");
+        let request =
+            client.request(Method::POST, &["events"]).header(CONTENT_TYPE, "application/cloudevents-batch+json");
         let Accepted { accepted } = client.send(request.body(batch)).await?;
         let text = match &events[..] {
             [event] => format!("Sent. See what became of it with: downbeat event trace {}", shell_word(event.id())),
             _ => format!("Sent {}.", counted(accepted, "event")),
         };
-        print_result(client, &json!({"accepted": accepted, "ids": events.iter().map(Event::id).collect::<Vec<_>>()}), text);
+        print_result(
+            client,
+            &json!({"accepted": accepted, "ids": events.iter().map(Event::id).collect::<Vec<_>>()}),
+            text,
+        );
         Ok(())
     }
 
     fn event_of_flags(&self) -> Result<Event> {
         let (id, time) = (self.id.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string()), now().to_string());
         let time = Some(&time).filter(|_| self.attributes.iter().all(|(name, _)| name != "time"));
-        let own = [("id", Some(&id)), ("source", Some(&self.source)), ("type", self.kind.as_ref()), ("subject", self.subject.as_ref()), ("time", time)];
+        let own = [
+            ("id", Some(&id)),
+            ("source", Some(&self.source)),
+            ("type", self.kind.as_ref()),
+            ("subject", self.subject.as_ref()),
+            ("time", time),
+        ];
         let own = own.into_iter().filter_map(|(name, value)| Some((name, value?.as_str())));
         let others = self.attributes.iter().map(|(name, value)| (&**name, &**value));
         Ok(Event::new(own.chain(others), self.data.as_deref().map_or(Data::None, Data::Json))?)

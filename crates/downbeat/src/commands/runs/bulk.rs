@@ -50,7 +50,9 @@ impl Bulk {
         match self.dry_run {
             true if client.json => terminal::print_json(&List::from_iter(ids.iter().map(|id| json!({"id": id})))),
             true => ids.iter().for_each(|id| terminal::print(id.to_string())),
-            false if by_filter && !ids.is_empty() && !self.yes && !terminal::confirm(&question) => bail!("nothing was changed"),
+            false if by_filter && !ids.is_empty() && !self.yes && !terminal::confirm(&question) => {
+                bail!("nothing was changed")
+            }
             false => return act(client, &action, &ids).await,
         }
         Ok(())
@@ -75,14 +77,21 @@ async fn act(client: &Client, action: &Action, ids: &[RunId]) -> Result<()> {
     let mut cut_short = Ok(());
     for page in ids.chunks(LARGEST_PAGE) {
         let request = BulkRequest { ids: Some(page.to_vec()), filter: None };
-        cut_short = client.post(&["runs", action.route], &request).await.map(|done: List<BulkResult>| results.extend(done.items));
+        cut_short = client
+            .post(&["runs", action.route], &request)
+            .await
+            .map(|done: List<BulkResult>| results.extend(done.items));
         if cut_short.is_err() {
             break;
         }
         bar.inc(page.len() as u64);
     }
     drop(bar);
-    if client.json { terminal::print_json(&List::from_iter(&results)) } else { print(action, &results) }
+    if client.json {
+        terminal::print_json(&List::from_iter(&results))
+    } else {
+        print(action, &results)
+    }
     let mut refusals: Vec<_> = results.into_iter().filter_map(|result| result.problem).collect();
     let last_refusal = refusals.pop_if(|_| cut_short.is_ok());
     refusals.iter().for_each(terminal::error);
@@ -93,7 +102,11 @@ async fn act(client: &Client, action: &Action, ids: &[RunId]) -> Result<()> {
 fn print(action: &Action, results: &[BulkResult]) {
     let done: Vec<&BulkResult> = results.iter().filter(|result| result.problem.is_none()).collect();
     for BulkResult { id, retried_as, .. } in &done {
-        terminal::print(format!("{} {id}{}", action.done, retried_as.map(|new| format!(" as {new}")).unwrap_or_default()));
+        terminal::print(format!(
+            "{} {id}{}",
+            action.done,
+            retried_as.map(|new| format!(" as {new}")).unwrap_or_default()
+        ));
     }
     if results.len() != 1 {
         terminal::print(format!("{} {}.", action.done, counted(done.len(), "run")));

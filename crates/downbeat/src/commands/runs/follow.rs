@@ -46,7 +46,9 @@ pub async fn follow(client: &Client, query: RunQuery, first: usize) -> Result<()
                 follower.print(&changed);
             }
             Err(error) if matches!(error.status(), Some(400..500)) => return Err(error.into()),
-            Err(error) if !std::mem::replace(&mut is_cut_off, true) => terminal::warn(format!("{error}\nStill trying.")),
+            Err(error) if !std::mem::replace(&mut is_cut_off, true) => {
+                terminal::warn(format!("{error}\nStill trying."))
+            }
             Err(_) => {}
         }
     }
@@ -62,7 +64,8 @@ impl Follower<'_> {
             (Some(RunState::Running), self.query.from, MOST_OPEN_RUNS),
             (None, Some(since), MOST_NEW_RUNS),
         ] {
-            let runs = self.client.list::<RunView>(&["runs"], &RunQuery { state, from, ..self.query.clone() }, most).await?;
+            let runs =
+                self.client.list::<RunView>(&["runs"], &RunQuery { state, from, ..self.query.clone() }, most).await?;
             if state.is_none() && runs.next.is_some() {
                 terminal::warn("runs come too fast to show them all; name a schedule");
             }
@@ -77,7 +80,11 @@ impl Follower<'_> {
         let known = found.values().map(|run| (run.id, (run.state, run.attempts))).collect();
         let before = std::mem::replace(&mut self.known, known);
         let has_changed = |run: &RunView| before.get(&run.id) != Some(&(run.state, run.attempts));
-        Ok(found.into_values().filter(has_changed).filter(|run| self.query.state.is_none_or(|state| state == run.state)).collect())
+        Ok(found
+            .into_values()
+            .filter(has_changed)
+            .filter(|run| self.query.state.is_none_or(|state| state == run.state))
+            .collect())
     }
 
     fn print(&mut self, runs: &[RunView]) {

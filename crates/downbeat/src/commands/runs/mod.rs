@@ -125,9 +125,15 @@ pub fn state_of(run: &RunView) -> Line {
 /// Why it is in its state, where that needs saying.
 pub fn explanation(run: &RunView) -> Option<String> {
     match (run.state, &run.reason, run.missed) {
-        (RunState::Pending, Some(reason), _) if run.attempts > 0 => Some(format!("attempt {} failed: {reason}", run.attempts)),
-        (RunState::Pending, None, _) if run.next_attempt_at.is_none() => Some("waiting for an earlier run to end".into()),
-        (_, Some(reason), Some(missed)) if missed.count > 1 => Some(format!("{reason}, {} to {}", missed.from, missed.to)),
+        (RunState::Pending, Some(reason), _) if run.attempts > 0 => {
+            Some(format!("attempt {} failed: {reason}", run.attempts))
+        }
+        (RunState::Pending, None, _) if run.next_attempt_at.is_none() => {
+            Some("waiting for an earlier run to end".into())
+        }
+        (_, Some(reason), Some(missed)) if missed.count > 1 => {
+            Some(format!("{reason}, {} to {}", missed.from, missed.to))
+        }
         (_, reason, _) => reason.clone(),
     }
 }
@@ -140,6 +146,14 @@ impl Listed for RunView {
         let took = self.started_at.zip(self.ended_at).map(|(started, ended)| words::length(ended.since(started)));
         let reason = words::shortened(&explanation(self).unwrap_or_default(), REASON_CHARACTERS);
         let (id, scheduled) = (self.id.to_string(), words::instant(self.scheduled_at));
-        vec![id.into(), (&self.schedule).into(), scheduled.into(), state_of(self), self.cause.name().into(), or_dash(took), reason.into()]
+        vec![
+            id.into(),
+            (&self.schedule).into(),
+            scheduled.into(),
+            state_of(self),
+            self.cause.name().into(),
+            or_dash(took),
+            reason.into(),
+        ]
     }
 }

@@ -19,7 +19,11 @@ const EVENTS_SHOWN: usize = 5;
 
 pub async fn show(client: &Client, id: RunId) -> Result<(), ClientError> {
     let detail: RunDetail = client.get(&["runs", &id.to_string()]).await?;
-    if client.json { terminal::print_json(&detail) } else { print(&detail) }
+    if client.json {
+        terminal::print_json(&detail)
+    } else {
+        print(&detail)
+    }
     Ok(())
 }
 
@@ -27,7 +31,8 @@ fn print(RunDetail { summary: run, contents }: &RunDetail) {
     let now = now();
     let when = |time| words::instant_and_relative(time, now);
     let json = |value: &RawValue| words::shortened(value.get(), JSON_CHARACTERS);
-    let started = run.started_at.map(|at| format!("{at}, {} after its slot", words::length(at.since(run.scheduled_at))));
+    let started =
+        run.started_at.map(|at| format!("{at}, {} after its slot", words::length(at.since(run.scheduled_at))));
     let was_meant_to_start = !matches!(run.state, RunState::Skipped | RunState::Missed);
     let mut table = Table::default();
     table.field("Run", Line::styled(STRONG, run.id.to_string()));
@@ -86,6 +91,11 @@ impl Listed for Step {
             Some(error) => Line::styled(BAD, error.to_string()),
             None => words::shortened(self.output.as_deref().map_or("", RawValue::get), STEP_CHARACTERS).into(),
         };
-        vec![(&self.task).into(), (&self.kind).into(), words::length(self.ended_at.since(self.started_at)).into(), result]
+        vec![
+            (&self.task).into(),
+            (&self.kind).into(),
+            words::length(self.ended_at.since(self.started_at)).into(),
+            result,
+        ]
     }
 }

@@ -112,7 +112,11 @@ async fn follow(client: &Client, name: &str, backfill: &BackfillView) -> Result<
     let mut failed = 0;
     let count = |runs: Vec<RunView>| failed += runs.iter().filter(|run| run.backfill == Some(backfill.id)).count();
     client.pages(&["runs"], &query, usize::MAX, count).await?;
-    ensure!(failed == 0, "{} of the backfill failed; see `downbeat runs list {name} --state failed`", counted(failed, "run"));
+    ensure!(
+        failed == 0,
+        "{} of the backfill failed; see `downbeat runs list {name} --state failed`",
+        counted(failed, "run")
+    );
     terminal::note("The backfill has ended, and no run of it failed.");
     Ok(())
 }

@@ -66,7 +66,8 @@ impl Save {
         if definition.dialect == Dialect::Conductor {
             // Conductor's save, unlike an apply, sets `paused` as sent.
             report_notes(&[], files.warnings());
-            let request = client.scheduler_request(Method::POST, &["schedules"]).header(CONTENT_TYPE, "application/json");
+            let request =
+                client.scheduler_request(Method::POST, &["schedules"]).header(CONTENT_TYPE, "application/json");
             client.send::<IgnoredAny>(request.body(definition.json.clone())).await?;
         } else {
             let applied = apply::send(client, &files, &ApplyQuery::default()).await?;

@@ -49,7 +49,8 @@ fn print(executions: &[Value]) {
     let mut table = Table::new(&["SCHEDULED", "SCHEDULE", "STATE", "WORKFLOW", "WORKFLOW ID", "REASON"]);
     for execution in executions {
         let scheduled = execution["scheduledTime"].as_i64().map(|millis| words::instant(Time::from_millis(millis)));
-        let texts = ["scheduleName", "state", "workflowName", "workflowId", "reason"].map(|key| execution[key].as_str());
+        let texts =
+            ["scheduleName", "state", "workflowName", "workflowId", "reason"].map(|key| execution[key].as_str());
         table.row([scheduled.as_deref()].into_iter().chain(texts).map(or_dash));
     }
     table.print();

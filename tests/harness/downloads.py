@@ -88,13 +88,21 @@ def conductor_client_jars() -> str:
     return class_path("conductor-client", *LOGGING, "org.conductoross:conductor-client:6.0.0")
 
 
-def node_modules() -> Path:
-    packages = ("@io-orkes/conductor-javascript@4.0.0", "cloudevents@10.0.0")
+def npm_packages(name: str, *packages: str) -> Path:
     # The Conductor client's peer dependencies disagree about zod.
     install = ("npm", "install", "--legacy-peer-deps", "--ignore-scripts", "--no-audit", "--no-fund", *packages)
-    return cached("javascript", " ".join(packages), lambda folder: run(*install, "--prefix", folder)) / "node_modules"
+    return cached(name, " ".join(packages), lambda folder: run(*install, "--prefix", folder)) / "node_modules"
+
+
+def node_modules() -> Path:
+    return npm_packages("javascript", "@io-orkes/conductor-javascript@4.0.0", "cloudevents@10.0.0")
+
+
+def biome() -> Path:
+    """The linter of the console's scripts and style sheets."""
+    return npm_packages("biome", "@biomejs/biome@2.6.12") / ".bin/biome"
 
 
 def fetch_all() -> None:
-    for fetch in (jdk, kafka_jars, conductor_server_jar, conductor_client_jars, node_modules):
+    for fetch in (jdk, kafka_jars, conductor_server_jar, conductor_client_jars, node_modules, biome):
         fetch()

@@ -123,6 +123,15 @@ impl Schedule {
         })
     }
 
+    /// Of its first cron expression, or the one that its calendars are read in.
+    pub fn zone(&self) -> &Zone {
+        let of_cron = self.timers.iter().find_map(|timer| match timer {
+            Timer::Cron(_, zone) => Some(zone),
+            _ => None,
+        });
+        of_cron.unwrap_or(&self.policies.zone)
+    }
+
     /// Whether its runs take turns.
     pub fn is_exclusive(&self) -> bool {
         self.policies.overlap != Overlap::Allow

@@ -65,6 +65,14 @@ impl Zone {
         self.0.rules.to_datetime(time.timestamp())
     }
 
+    /// When clocks in this zone show `local`, such as `2027-01-31T09:00`: the first time, or after the gap.
+    pub fn instant(&self, local: &str) -> Result<Time, Invalid> {
+        let instant = local.trim().parse().and_then(|local| self.0.rules.to_timestamp(local));
+        instant.map(Time::from).map_err(|_| {
+            Invalid::new(format!("{local:?} is not a date and time")).fix("write it like 2027-01-31T09:00")
+        })
+    }
+
     pub(crate) fn stretch_at(&self, second: i64) -> Stretch {
         let rules = &self.0.rules;
         let instant = |second| Timestamp::from_second(second).unwrap_or(Timestamp::MAX);

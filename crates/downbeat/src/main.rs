@@ -7,6 +7,7 @@ mod cli;
 mod client;
 mod commands;
 mod config;
+mod console;
 mod files;
 mod logging;
 mod problem;

@@ -149,6 +149,7 @@ fn http_server(app: web::Data<App>, listener: TcpListener, tls: Option<SslAccept
         actix_web::App::new()
             .app_data(app.clone())
             .configure(api::configure)
+            .configure(crate::console::configure)
             .default_service(web::to(api::no_such_route))
     };
     let server = HttpServer::new(routes).disable_signals().shutdown_timeout(1);

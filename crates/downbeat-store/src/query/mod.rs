@@ -3,18 +3,22 @@
 mod cluster;
 mod events;
 mod history;
+mod overview;
 mod paging;
 mod runs;
 mod schedules;
 mod search;
+mod slot;
 
 pub use self::cluster::{Cluster, Node, Totals};
 pub use self::events::{TraceEntry, WaitingEvent};
 pub use self::history::{AuditEntry, RunFilter};
+pub use self::overview::{OVERDUE_AFTER, Sample, Trouble, Troubles};
 pub use self::paging::{Page, Scope};
 pub use self::schedules::StoredSchedule;
 pub(crate) use self::schedules::calendars_named;
 pub use self::search::{ListedSchedule, ScheduleFilter};
+pub use self::slot::SlotRecords;
 use crate::catalog::Catalog;
 use crate::sql::Sql;
 

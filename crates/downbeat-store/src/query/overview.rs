@@ -1,5 +1,5 @@
 //! The state of things at a glance. Each answer reads a bounded number of rows, however large the store is, and
-//! covers only the schedules whose names start with one of `prefixes`, unless there are none.
+//! covers only the schedules within its scope.
 
 use std::time::Duration;
 
@@ -11,7 +11,8 @@ use downbeat_core::schedule::Timer;
 use downbeat_core::timetable::Timetable;
 use rustc_hash::FxHashMap;
 
-use super::Reader;
+use super::paging::equals;
+use super::{Reader, Scope};
 use crate::error::Result;
 use crate::sql::params;
 use crate::tables::runs::StoredRun;
@@ -20,7 +21,7 @@ use crate::tables::schedules::{self, Standing};
 /// One whole shard of a million schedules fits.
 const MOST_SAMPLED: usize = 4200;
 /// How many runs are read to find those in trouble, or to tell how late starts are.
-pub const RUNS_EXAMINED: usize = 2000;
+const RUNS_EXAMINED: usize = 2000;
 const MOST_TROUBLES: usize = 12;
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -31,6 +32,8 @@ pub const OVERDUE_AFTER: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub schedules: Vec<Standing>,
+    /// How many were read, with those outside the scope.
+    pub size: usize,
     /// How many schedules each stands for; nothing if they are all here.
     pub scale: Option<f64>,
 }
@@ -97,22 +100,23 @@ fn slots_by_hour(timetable: Timetable, start: Time, mut after: Time) -> [u64; 24
     hours
 }
 
-fn is_within(prefixes: &[String], name: &str) -> bool {
-    prefixes.is_empty() || prefixes.iter().any(|prefix| name.starts_with(prefix))
-}
-
 /// The name of the schedule of `runs r`, which costs a look-up and so is left empty when nothing will ask.
-fn name_column(prefixes: &[String]) -> &'static str {
-    if prefixes.is_empty() { "''" } else { "coalesce((SELECT v.name FROM revisions v WHERE v.id = r.revision), '')" }
+fn name_column(scope: &Scope) -> &'static str {
+    if scope.is_everything() { "''" } else { "coalesce((SELECT v.name FROM revisions v WHERE v.id = r.revision), '')" }
 }
 
 impl Reader<'_> {
     /// A shard is a hash of the name, so whole shards are a fair sample, and they are one range of the primary key.
-    pub fn sample(&mut self, prefixes: &[String]) -> Result<Sample> {
-        if let Some(keys) = self.few_keys_within(prefixes)? {
-            return Ok(Sample { schedules: schedules::by_key(self.sql, self.catalog, &keys, "")?, scale: None });
+    pub fn sample(&mut self, scope: &Scope) -> Result<Sample> {
+        if let Some(keys) = self.few_keys_within(scope)? {
+            return Ok(Sample {
+                size: keys.len(),
+                schedules: schedules::by_key(self.sql, self.catalog, &keys, "")?,
+                scale: None,
+            });
         }
-        let mut schedules = schedules::select(self.sql, self.catalog, "ORDER BY s.key LIMIT $1", &params![MOST_SAMPLED])?;
+        let mut schedules =
+            schedules::select(self.sql, self.catalog, "ORDER BY s.key LIMIT $1", &params![MOST_SAMPLED])?;
         let mut scale = None;
         if schedules.len() == MOST_SAMPLED {
             let partial = schedules[MOST_SAMPLED - 1].revision.key.shard();
@@ -121,43 +125,51 @@ impl Reader<'_> {
             }
             scale = Some(self.totals()?.schedules as f64 / schedules.len() as f64);
         }
-        schedules.retain(|standing| is_within(prefixes, &standing.revision.schedule.name));
-        Ok(Sample { schedules, scale })
+        let size = schedules.len();
+        schedules.retain(|standing| scope.covers(&standing.revision.schedule.name));
+        Ok(Sample { schedules, size, scale })
     }
 
-    /// The schedules with these prefixes, unless there are too many to read.
-    fn few_keys_within(&mut self, prefixes: &[String]) -> Result<Option<Vec<ScheduleKey>>> {
+    /// The schedules within a narrow scope, unless there are too many to read.
+    fn few_keys_within(&mut self, scope: &Scope) -> Result<Option<Vec<ScheduleKey>>> {
         let select = "SELECT schedule FROM names WHERE name >= $1 AND name < $2 ORDER BY name LIMIT $3";
         let mut keys = Vec::new();
-        for prefix in prefixes {
+        for prefix in scope.prefixes() {
             let range = params![&**prefix, format!("{prefix}{}", char::MAX), MOST_SAMPLED - keys.len()];
             keys.extend(self.sql.column::<ScheduleKey>(select, &range)?);
         }
-        let are_all = !prefixes.is_empty() && keys.len() < MOST_SAMPLED;
+        let are_all = !scope.is_everything() && keys.len() < MOST_SAMPLED;
         keys.sort_unstable();
-        keys.dedup();
         Ok(are_all.then_some(keys))
     }
 
     /// Runs of the last day that ended as `state`, which is not `Succeeded`: those have no index.
-    pub fn ended_as(&mut self, state: RunState, prefixes: &[String], now: Time) -> Result<Troubles> {
+    pub fn ended_as(&mut self, state: RunState, scope: &Scope, now: Time) -> Result<Troubles> {
         let since = RunId::first_number_at(now - DAY);
-        self.troubles(&format!("r.state = {} AND r.id >= {since} ORDER BY r.id DESC", state as u8), "1 = 1", prefixes)
+        self.troubles(
+            &format!("{} AND r.id >= {since} ORDER BY r.state DESC, r.id DESC", self.is_in(state)),
+            "1 = 1",
+            scope,
+        )
     }
 
     /// Among the oldest pending runs, those whose target has not taken them or that nobody has tried in time.
-    pub fn stuck(&mut self, prefixes: &[String], now: Time) -> Result<Troubles> {
+    pub fn stuck(&mut self, scope: &Scope, now: Time) -> Result<Troubles> {
         let is_stuck = format!("r.attempts > 0 OR r.due_at < {}", (now - OVERDUE_AFTER).millis());
-        self.troubles(&format!("r.state = {} ORDER BY r.id", RunState::Pending as u8), &is_stuck, prefixes)
+        self.troubles(&format!("{} ORDER BY r.state, r.id", self.is_in(RunState::Pending)), &is_stuck, scope)
     }
 
-    fn troubles(&mut self, range: &str, condition: &str, prefixes: &[String]) -> Result<Troubles> {
+    fn is_in(&self, state: RunState) -> String {
+        equals(self.sql.dialect(), "r.state", state as u8)
+    }
+
+    fn troubles(&mut self, range: &str, condition: &str, scope: &Scope) -> Result<Troubles> {
         let select = format!(
             "SELECT r.id, r.schedule, {} FROM runs r WHERE r.state <> 2 AND {range} LIMIT {RUNS_EXAMINED}",
-            format_args!("CASE WHEN {condition} THEN {} END", name_column(prefixes))
+            format_args!("CASE WHEN {condition} THEN {} END", name_column(scope))
         );
         let rows = self.sql.query(&select, &[], |row| {
-            Ok((row.get::<i64>()?, row.get::<ScheduleKey>()?, row.text()?.is_some_and(|name| is_within(prefixes, name))))
+            Ok((row.get::<i64>()?, row.get::<ScheduleKey>()?, row.text()?.is_some_and(|name| scope.covers(name))))
         })?;
         let mut by_schedule = FxHashMap::<ScheduleKey, (i64, usize)>::default();
         for &(number, key, _) in rows.iter().filter(|(.., counts)| *counts) {
@@ -170,7 +182,9 @@ impl Reader<'_> {
         groups.sort_unstable_by(|a, b| b.cmp(a));
 
         let mut latest = Vec::new();
-        for newest in self.runs_by_number(groups.iter().take(MOST_TROUBLES).map(|&(number, _)| number))?.into_iter().rev() {
+        for newest in
+            self.runs_by_number(groups.iter().take(MOST_TROUBLES).map(|&(number, _)| number))?.into_iter().rev()
+        {
             let (count, recovered) = (by_schedule[&newest.run.schedule].1, self.has_recovered(&newest)?);
             latest.push(Trouble { newest, count, recovered });
         }
@@ -179,25 +193,27 @@ impl Reader<'_> {
     }
 
     fn has_recovered(&mut self, StoredRun { run, .. }: &StoredRun) -> Result<bool> {
-        let select = "SELECT state FROM runs WHERE schedule = $1 AND id > $2 ORDER BY schedule DESC, id DESC LIMIT 10";
-        let later = self.sql.column::<RunState>(select, &params![run.schedule, run.id.number])?;
+        let of_schedule = equals(self.sql.dialect(), "schedule", run.schedule.0);
+        let select =
+            format!("SELECT state FROM runs WHERE {of_schedule} AND id > $1 ORDER BY schedule DESC, id DESC LIMIT 10");
+        let later = self.sql.column::<RunState>(&select, &params![run.id.number])?;
         Ok(run.state.has_ended() && later.into_iter().find(|state| state.has_ended()) == Some(RunState::Succeeded))
     }
 
     /// When each of the last day's latest runs started, and how long that was after it was free to. Runs for the past
     /// (catch-ups, backfills and retries) are left out.
-    pub fn lateness(&mut self, prefixes: &[String], now: Time) -> Result<Vec<(Time, Duration)>> {
+    pub fn lateness(&mut self, scope: &Scope, now: Time) -> Result<Vec<(Time, Duration)>> {
         // A detail may hold a large output. `releasedAt` comes early in it, if at all.
         let select = format!(
             "SELECT r.cause, r.scheduled_at, r.started_at, \
              CASE WHEN substr(r.detail, 1, 32) LIKE '%releasedAt%' THEN r.detail END, {} \
              FROM runs r WHERE r.id >= $1 ORDER BY r.id DESC LIMIT {RUNS_EXAMINED}",
-            name_column(prefixes)
+            name_column(scope)
         );
         let starts = self.sql.query(&select, &params![RunId::first_number_at(now - DAY)], |row| {
             let (cause, slot, started): (Cause, Time, Option<Time>) = (row.get()?, row.get()?, row.get()?);
             let free_at = row.json::<Detail>()?.and_then(|detail| detail.released_at).unwrap_or(slot);
-            let counts = !cause.is_replay() && cause != Cause::Retry && is_within(prefixes, row.text()?.unwrap_or_default());
+            let counts = !cause.is_replay() && cause != Cause::Retry && scope.covers(row.text()?.unwrap_or_default());
             Ok(started.filter(|_| counts).map(|started| (started, started.since(free_at))))
         })?;
         Ok(starts.into_iter().flatten().collect())

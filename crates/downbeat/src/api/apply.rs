@@ -5,7 +5,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use downbeat_core::definition::{self, Parsed};
 use downbeat_core::{Invalid, fields};
 use downbeat_engine::ApplyOptions;
-use downbeat_engine::store::ledger::ChangeKind;
+use downbeat_engine::store::ledger::{Change, ChangeKind};
 use serde_json::value::RawValue;
 
 use super::request::{parse_query, read_bytes};
@@ -40,11 +40,14 @@ pub async fn apply_definitions(
             str::from_utf8(&bytes).map_err(|error| vec![Invalid::new(format!("the body is not UTF-8: {error}"))]);
         definition::read(text?)
     });
-    let parsed = parsed.await??;
-    check_request(&parsed, &options)?;
-    check_scope(&admin, &app, &parsed, &options).await?;
-    let changes = app.engine.apply(admin.actor(), parsed, options).await?;
+    let changes = apply(&admin, &app, parsed.await??, options).await?;
     Ok(Json(Applied { dry_run, changes: changes.into_iter().map(Into::into).collect() }))
+}
+
+pub async fn apply(admin: &Admin, app: &App, parsed: Parsed, options: ApplyOptions) -> Result<Vec<Change>, Problem> {
+    check_request(&parsed, &options)?;
+    check_scope(admin, app, &parsed, &options).await?;
+    Ok(app.engine.apply(admin.actor(), parsed, options).await?)
 }
 
 fn check_request(parsed: &Parsed, options: &ApplyOptions) -> Result<(), Invalid> {

@@ -1,13 +1,13 @@
 //! Downbeat's own API. A handler's `#[utoipa::path]` gives both its route and its place in the OpenAPI document.
 
-mod apply;
-mod events;
+pub mod apply;
+pub mod events;
 mod node;
 mod openapi;
 pub mod request;
-mod runs;
-mod schedules;
-mod timetable;
+pub mod runs;
+pub mod schedules;
+pub mod timetable;
 pub mod views;
 
 use actix_web::http::StatusCode;

@@ -51,15 +51,24 @@ impl Plot {
             let from = start + width * index;
             let within = starts.iter().filter(|(at, _)| (from..from + width).contains(at));
             let lates: Vec<Duration> = within.map(|&(_, late)| late).collect();
-            let Some(&worst) = lates.last() else { return Column { from, front: 0.0, behind: 0.0, note: "no starts".into() } };
+            let Some(&worst) = lates.last() else {
+                return Column { from, front: 0.0, behind: 0.0, note: "no starts".into() };
+            };
             let median = lates[lates.len() / 2];
             let note = format!("{}, median {}, worst {}", counted(lates.len(), "start"), length(median), length(worst));
             Column { from, front: height_between(lines, median), behind: height_between(lines, worst), note }
         };
         let median = length(starts[starts.len() / 2].1);
         Some(Plot {
-            summary: format!("Median {median}, worst {}, over the latest {}", length(worst), counted(starts.len(), "start")),
-            lines: lines.iter().map(|&line| if line == 0 { "0".into() } else { length(Duration::from_millis(line)) }).collect(),
+            summary: format!(
+                "Median {median}, worst {}, over the latest {}",
+                length(worst),
+                counted(starts.len(), "start")
+            ),
+            lines: lines
+                .iter()
+                .map(|&line| if line == 0 { "0".into() } else { length(Duration::from_millis(line)) })
+                .collect(),
             columns: (0..LATENESS_COLUMNS).map(column).collect(),
             labelled: 15,
             format: if width.as_secs() < 60 { Format::SECOND } else { Format::MINUTE },
@@ -104,6 +113,13 @@ impl Plot {
 
     fn time(&self, column: &Column) -> String {
         self.format.show(column.from, &Zone::utc())
+    }
+}
+
+impl Column {
+    /// Class and height, from the back.
+    fn bars(&self) -> impl Iterator<Item = (&str, f64)> {
+        [("behind", self.behind), ("front", self.front)].into_iter().filter(|&(_, height)| height > 0.0)
     }
 }
 

@@ -1,6 +1,8 @@
 //! Times on a page: written in UTC, with a pattern from which the script rewrites them in the viewer's zone.
 
 use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use askama::filters::HtmlSafe;
 use downbeat_core::zone::Zone;
@@ -47,24 +49,28 @@ impl fmt::Display for Element {
 }
 
 impl Clock {
-    pub fn date(&self, time: impl std::borrow::Borrow<Time>) -> Element {
-        let time = *time.borrow();
+    pub fn date(&self, &time: &Time) -> Element {
         let format = Format::for_date(time, self.0);
         let (pattern, text) = (format.script, format.show(time, &Zone::utc()));
         Element(format!(r#"<time datetime="{time}" title="{time}" data-local="{pattern}">{text}</time>"#))
     }
 
-    pub fn relative(&self, time: impl std::borrow::Borrow<Time>) -> Element {
-        let time = *time.borrow();
-        Element(format!(r#"<time datetime="{time}" title="{time}">{}</time>"#, words::relative(time, self.0)))
+    pub fn relative(&self, &time: &Time) -> Element {
+        Element(format!(r#"<time datetime="{time}" title="{time}">{}</time>"#, self.in_words(&time)))
     }
 
-    pub fn in_zone(&self, time: Time, zone: &Zone) -> String {
-        Format::for_date(time, self.0).show(time, zone)
+    pub fn in_words(&self, time: &Time) -> String {
+        words::relative(*time, self.0)
+    }
+
+    pub fn in_zone(&self, time: &Time, zone: &Zone) -> String {
+        Format::for_date(*time, self.0).show(*time, zone)
     }
 }
 
-/// The value of a `datetime-local` field, in the zone that the form names.
-pub fn from_field(field: &str, value: &str, zone: &str) -> Result<Time, Invalid> {
-    Zone::parse(zone)?.instant(value).map_err(|invalid| invalid.within(field))
+/// The minute that a `datetime-local` field gives, in the zone that its form names.
+pub fn minute(field: &str, value: &str, zone: &str) -> Result<RangeInclusive<Time>, Invalid> {
+    let zone = if zone.is_empty() { Zone::utc() } else { Zone::parse(zone)? };
+    let start = zone.instant(value).map_err(|invalid| invalid.within(field))?;
+    Ok(start..=(start + Duration::from_secs(60)).just_before())
 }

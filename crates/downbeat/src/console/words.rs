@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use downbeat_core::Time;
+use downbeat_core::on::Awaiting;
+
+use crate::api::views::RunView;
 
 /// `1,234,567`.
 pub fn number(count: impl ToString) -> String {
@@ -41,6 +44,23 @@ pub fn relative(time: Time, now: Time) -> String {
     }
 }
 
+/// From its slot to its start.
+pub fn delay(run: &RunView) -> String {
+    run.started_at.map(|started| length(started.since(run.scheduled_at))).unwrap_or_default()
+}
+
+pub fn took(run: &RunView) -> String {
+    run.started_at.zip(run.ended_at).map(|(started, ended)| length(ended.since(started))).unwrap_or_default()
+}
+
+pub fn awaited(awaiting: &Awaiting) -> String {
+    if awaiting.waits_for.is_empty() {
+        "the end of its debounce or batch".into()
+    } else {
+        awaiting.waits_for.join(", ")
+    }
+}
+
 pub fn sentence(text: impl ToString) -> String {
     let text = text.to_string();
     let mut letters = text.chars();
@@ -56,7 +76,12 @@ pub fn indented(json: &str) -> String {
     indent_whole(json)
 }
 
-pub fn indent_whole(json: &str) -> String {
+/// A definition that came as one line of JSON is indented; any other is as it was written.
+pub fn readable_source(source: &str) -> String {
+    if source.trim().contains('\n') { source.to_owned() } else { indent_whole(source) }
+}
+
+fn indent_whole(json: &str) -> String {
     const DEEPEST: usize = 20;
     if serde_json::from_str::<serde::de::IgnoredAny>(json).is_err() {
         return json.to_owned();

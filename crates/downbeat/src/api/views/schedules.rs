@@ -4,7 +4,6 @@ use downbeat_core::cron::{Gap, Repeat};
 use downbeat_core::definition::Dialect;
 use downbeat_core::run::Cause;
 use downbeat_core::run_id::RunId;
-use downbeat_core::schedule::Timer;
 use downbeat_core::state::Replay;
 use downbeat_core::timetable::PreviewedSlot;
 use downbeat_core::{Invalid, Time};
@@ -70,10 +69,6 @@ impl From<&ListedSchedule> for ScheduleView {
     fn from(ListedSchedule { stored, last_run, failing }: &ListedSchedule) -> ScheduleView {
         let Standing { revision, state } = &stored.standing;
         let (schedule, next_run_at) = (&revision.schedule, state.next_slot(&revision.schedule));
-        let cron_zone = schedule.timers.iter().find_map(|timer| match timer {
-            Timer::Cron(_, zone) => Some(zone),
-            _ => None,
-        });
         let has_untimed_trigger = schedule.on.is_some() || schedule.after.is_some();
         ScheduleView {
             name: schedule.name.to_string(),
@@ -88,7 +83,7 @@ impl From<&ListedSchedule> for ScheduleView {
             failing: *failing,
             trigger: schedule.describe_trigger(),
             target: schedule.describe_target(),
-            zone: cron_zone.unwrap_or(&schedule.policies.zone).to_string(),
+            zone: schedule.zone().to_string(),
             next_run_at,
             last_run: last_run.as_ref().map(RunView::from),
             set: stored.set.clone(),

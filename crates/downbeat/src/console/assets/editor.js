@@ -22,7 +22,11 @@ export function startEditor(form) {
     request = new AbortController();
     const { signal } = request;
     try {
-      const reply = await fetch("/editor/check", { method: "POST", body: new URLSearchParams(new FormData(form)), signal });
+      const reply = await fetch("/editor/check", {
+        method: "POST",
+        body: new URLSearchParams(new FormData(form)),
+        signal,
+      });
       const page = new DOMParser().parseFromString(await reply.text(), "text/html");
       if (reply.redirected) throw new Error("you are signed out. Sign in from another tab to keep this text");
       verdict.replaceChildren(...page.querySelector(reply.ok ? "body" : ".findings").childNodes);

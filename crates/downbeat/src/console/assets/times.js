@@ -22,7 +22,7 @@ export function showTimes() {
 
   const button = document.querySelector("#switch-zone");
   button.hidden = ownZone === "UTC";
-  button.textContent = `Use ${zone() === "UTC" ? ownZone : "UTC"}`;
+  button.textContent = `Switch to ${zone() === "UTC" ? ownZone : "UTC"}`;
 }
 
 export function switchZone() {

@@ -1,0 +1,48 @@
+//! What history holds for one moment of a schedule.
+
+use std::ops::RangeInclusive;
+
+use downbeat_core::Time;
+use downbeat_core::key::ScheduleKey;
+use downbeat_core::run::{Detail, RunState};
+use downbeat_core::run_id::RunId;
+
+use super::Reader;
+use super::paging::equals;
+use crate::error::Result;
+use crate::sql::params;
+use crate::tables::runs::StoredRun;
+
+/// More than a schedule keeps by default.
+const MOST_EXAMINED: usize = 2000;
+const MOST_FOUND: usize = 3;
+
+#[derive(Clone, Debug)]
+pub struct SlotRecords {
+    /// The first few runs that were scheduled for it, or that record a range of missed slots around it.
+    pub runs: Vec<StoredRun>,
+    /// Runs of that time have been pruned.
+    pub pruned: bool,
+}
+
+impl Reader<'_> {
+    /// No run is recorded before its slot, so the search starts there.
+    pub fn slot_records(&mut self, schedule: ScheduleKey, moment: RangeInclusive<Time>) -> Result<SlotRecords> {
+        let (from, to) = moment.into_inner();
+        let select = format!(
+            "SELECT id, scheduled_at, CASE WHEN state = {} THEN detail END FROM runs \
+             WHERE {} AND id >= $1 ORDER BY schedule, id LIMIT {MOST_EXAMINED}",
+            RunState::Missed as u8,
+            equals(self.sql.dialect(), "schedule", schedule.0)
+        );
+        let numbers = self.sql.query(&select, &params![RunId::first_number_at(from)], |row| {
+            let (number, slot): (i64, Time) = (row.get()?, row.get()?);
+            let missed = row.json::<Detail>()?.and_then(|detail| detail.missed);
+            let (first, last) = missed.map_or((slot, slot), |missed| (missed.from, missed.to));
+            Ok((first <= to && from <= last).then_some(number))
+        })?;
+        let pruned = "SELECT key FROM schedules WHERE key = $1 AND pruned_from <= $3 AND pruned_to >= $2";
+        let pruned = self.sql.value::<i64>(pruned, &params![schedule, from, to])?.is_some();
+        Ok(SlotRecords { runs: self.runs_by_number(numbers.into_iter().flatten().take(MOST_FOUND))?, pruned })
+    }
+}

@@ -1,0 +1,212 @@
+//! Writing a definition. Checking it is a dry run of the very apply that saving does.
+
+use actix_web::http::StatusCode;
+use actix_web::web;
+use askama::Template;
+use downbeat_core::Invalid;
+use downbeat_core::definition::{self, Parsed};
+use downbeat_core::schedule::Schedule;
+use downbeat_core::timetable::Timetable;
+use downbeat_engine::ApplyOptions;
+use downbeat_engine::store::Refusal;
+use downbeat_engine::store::ledger::{Change, ChangeKind, Diff};
+use serde::Deserialize;
+use similar::{ChangeTag, TextDiff};
+
+use super::findings::Tone;
+use super::page::{Page, Reply, go_to, schedule_path, show, show_as};
+use super::upcoming::{SLOTS_SHOWN, Upcoming};
+use super::words;
+use crate::access::Admin;
+use crate::api::apply;
+use crate::api::views::ScheduleDetail;
+use crate::app::App;
+use crate::problem::Problem;
+
+pub const LARGEST_FORM: usize = 4 << 20;
+const MOST_PREVIEWS: usize = 5;
+const STARTER: &str = "\
+name: nightly-report
+cronExpression: \"0 30 2 * * MON-FRI\"
+zoneId: UTC
+startWorkflowRequest:
+  name: nightly_report
+downbeat:
+  target:
+    http:
+      url: http://127.0.0.1:9000/hook
+  catchup: latest
+";
+
+#[derive(Deserialize)]
+pub struct Draft {
+    source: String,
+    /// The schedule that the editor was opened on, if any.
+    #[serde(default)]
+    name: String,
+    /// The stored revisions that the writer knows they are replacing, with spaces between.
+    #[serde(default)]
+    seen: String,
+    /// Only check it: the button that stands in for the script.
+    #[serde(default)]
+    check: bool,
+}
+
+#[derive(Template)]
+#[template(path = "editor.html")]
+struct Editor<'a> {
+    page: &'a Page,
+    draft: Draft,
+    verdict: Verdict<'a>,
+}
+
+#[derive(Template)]
+#[template(path = "parts/verdict.html")]
+struct Verdict<'a> {
+    page: &'a Page,
+    errors: Vec<Invalid>,
+    previews: Vec<Preview>,
+    unlisted: usize,
+    /// The stored revisions that saving would replace.
+    replaced: Vec<String>,
+}
+
+struct Preview {
+    change: Change,
+    /// Nothing for a calendar.
+    schedule: Option<(Schedule, Upcoming)>,
+}
+
+pub async fn get(app: web::Data<App>, admin: Admin, page: Page) -> Reply {
+    let mut draft =
+        Draft { source: STARTER.into(), name: page.asked("name").into(), seen: String::new(), check: false };
+    if let Some(name) = page.given("name") {
+        admin.check(&name)?;
+        let listed = app
+            .engine
+            .read(move |reader| reader.listed_schedule(&name)?.ok_or_else(|| Refusal::no_schedule(&name)))
+            .await?;
+        draft.seen = listed.stored.standing.revision.id.0.to_string();
+        draft.source = words::readable_source(&ScheduleDetail::from(listed).source);
+    }
+    show(&Editor { page: &page, verdict: Verdict::on(&app, &admin, &page, &draft).await, draft })
+}
+
+pub async fn check(app: web::Data<App>, admin: Admin, page: Page, draft: web::Form<Draft>) -> Reply {
+    show(&Verdict::on(&app, &admin, &page, &draft).await)
+}
+
+/// Whatever goes wrong, the text comes back in the editor.
+pub async fn save(app: web::Data<App>, admin: Admin, page: Page, web::Form(mut draft): web::Form<Draft>) -> Reply {
+    let mut verdict = Verdict::on(&app, &admin, &page, &draft).await;
+    if verdict.errors.is_empty() && !draft.check {
+        if verdict.replaced.iter().all(|revision| draft.seen.split(' ').any(|seen| seen == revision)) {
+            match apply(&app, &admin, &draft, false).await.as_ref().map(|(_, changes)| &**changes) {
+                Ok([only]) if !only.is_calendar => return go_to(schedule_path(&only.name)),
+                Ok(_) => return go_to("/schedules"),
+                Err(problem) => verdict.errors = errors_of(problem.clone()),
+            }
+        } else {
+            let unseen = Invalid::new(
+                "not saved: this would replace a stored definition that you did not open, or that has changed since",
+            );
+            verdict.errors.push(unseen.fix("look over the changes, and save again to replace it"));
+            draft.seen = verdict.replaced.join(" ");
+        }
+    }
+    let status = if verdict.errors.is_empty() { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
+    show_as(status, &Editor { page: &page, draft, verdict })
+}
+
+async fn apply(app: &App, admin: &Admin, draft: &Draft, dry_run: bool) -> Result<(Parsed, Vec<Change>), Problem> {
+    // Browsers send every line break as CRLF.
+    let text = draft.source.replace("\r\n", "\n");
+    let parsed = web::block(move || definition::read(&text)).await??;
+    let changes = apply::apply(admin, app, parsed.clone(), ApplyOptions { dry_run, ..ApplyOptions::default() }).await?;
+    Ok((parsed, changes))
+}
+
+fn errors_of(problem: Problem) -> Vec<Invalid> {
+    if problem.errors.is_empty() { vec![Invalid::new(problem.detail)] } else { problem.errors }
+}
+
+impl<'a> Verdict<'a> {
+    async fn on(app: &App, admin: &Admin, page: &'a Page, draft: &Draft) -> Verdict<'a> {
+        let mut verdict = Verdict { page, errors: Vec::new(), previews: Vec::new(), unlisted: 0, replaced: Vec::new() };
+        if let Err(problem) = verdict.rehearse(app, admin, draft).await {
+            verdict.errors = errors_of(problem);
+        }
+        verdict
+    }
+
+    async fn rehearse(&mut self, app: &App, admin: &Admin, draft: &Draft) -> Result<(), Problem> {
+        let ((parsed, changes), now) = (apply(app, admin, draft, true).await?, self.page.clock.0);
+        self.unlisted = changes.len().saturating_sub(MOST_PREVIEWS);
+        let read = app.engine.read(move |reader| {
+            let mut replaced = Vec::new();
+            for change in changes.iter().filter(|change| change.kind == ChangeKind::Updated && !change.is_calendar) {
+                replaced.extend(reader.revision_of(&change.name)?.map(|revision| revision.0.to_string()));
+            }
+            let mut previews = Vec::new();
+            for change in changes.into_iter().take(MOST_PREVIEWS) {
+                let mut schedules = parsed.definitions.iter().map(|definition| &definition.schedule);
+                let mut preview = Preview { schedule: None, change };
+                if let Some(schedule) =
+                    schedules.find(|schedule| !preview.change.is_calendar && *schedule.name == preview.change.name)
+                {
+                    let stored = reader.schedule(&schedule.name)?.map(|stored| stored.standing);
+                    let kept = stored.filter(|stored| stored.revision.schedule.every() == schedule.every());
+                    let mut calendars = reader.calendars_named(&schedule.policies.exclude)?;
+                    calendars.retain(|stored| parsed.calendars.iter().all(|new| new.name != stored.name));
+                    calendars.extend_from_slice(&parsed.calendars);
+                    let timetable = Timetable { schedule, anchor: kept.map_or(now, |kept| kept.state.anchor) };
+                    preview.schedule = Some((
+                        schedule.clone(),
+                        Upcoming::new(schedule, timetable.preview(now, SLOTS_SHOWN, &calendars)),
+                    ));
+                }
+                previews.push(preview);
+            }
+            Ok((previews, replaced))
+        });
+        (self.previews, self.replaced) = read.await?;
+        Ok(())
+    }
+}
+
+impl Preview {
+    fn effect(&self) -> (Tone, &str) {
+        match self.change.kind {
+            ChangeKind::Created => (Tone::Good, "will be created"),
+            ChangeKind::Updated => (Tone::Busy, "will be updated"),
+            ChangeKind::Unchanged => (Tone::Calm, "no change"),
+            ChangeKind::Superseded => (Tone::Warn, "ignored: there is a higher version"),
+            ChangeKind::Deleted => (Tone::Bad, "will be deleted"),
+        }
+    }
+
+    /// Each changed line and its neighbours, with their classes.
+    fn diff(&self) -> Vec<(&str, String)> {
+        let Some(Diff { source_before: Some(before), source_after: Some(after), .. }) = &self.change.diff else {
+            return Vec::new();
+        };
+        let [before, after] = [before, after].map(|source| words::readable_source(source).trim_end().to_owned() + "\n");
+        let diff = TextDiff::configure().timeout(std::time::Duration::from_millis(50)).diff_lines(&before, &after);
+        let groups = diff.grouped_ops(1);
+        let lines = groups.iter().flatten().flat_map(|operation| diff.iter_changes(operation)).map(|line| {
+            let class = match line.tag() {
+                ChangeTag::Insert => "added",
+                ChangeTag::Delete => "removed",
+                ChangeTag::Equal => "quiet",
+            };
+            (class, format!("{} {}", line.tag(), line.value().trim_end()))
+        });
+        lines.collect()
+    }
+}
+
+impl Editor<'_> {
+    fn title(&self) -> String {
+        if self.draft.name.is_empty() { "New schedule".into() } else { format!("Edit {}", self.draft.name) }
+    }
+}

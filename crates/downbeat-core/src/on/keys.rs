@@ -54,6 +54,10 @@ impl Keys {
         Digest::of(&bytes)
     }
 
+    pub fn agrees_with(&self, other: &Keys) -> bool {
+        self.0.iter().all(|ours| other.0.iter().all(|theirs| ours.0 != theirs.0 || ours.1 == theirs.1))
+    }
+
     /// Adds the keys of `other` that these lack.
     pub fn absorb(&mut self, other: &Keys) {
         for key in &other.0 {

@@ -2,6 +2,7 @@
 //!
 //! [`Matcher`] and [`EventTrigger::test`] look at one event and keep nothing. [`Pool`] holds what must wait.
 
+mod awaiting;
 mod bursts;
 mod collections;
 mod correlate;
@@ -18,12 +19,11 @@ mod tests;
 mod view;
 mod with;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::Serialize;
 use smallvec::SmallVec;
 
+pub use self::awaiting::Awaiting;
 use self::filter::Filter;
 use self::join::{Plan, Role};
 use self::keys::{Keys, NameSet};
@@ -99,15 +99,6 @@ pub enum Affinity {
     Whole,
 }
 
-/// What one waiting event brings to its run, and what is still to come.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, serde::Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Awaiting {
-    pub keys: BTreeMap<String, String>,
-    pub has: Vec<String>,
-    pub waits_for: Vec<String>,
-}
-
 impl Hit {
     pub fn affinity(&self) -> Affinity {
         self.affinity
@@ -155,26 +146,6 @@ impl EventTrigger {
         }
         input.push(']');
         input
-    }
-
-    pub fn awaiting(&self, hit: &Hit) -> Awaiting {
-        let strategy = self.strategy(hit.closes);
-        let role = &hit.roles[0];
-        let mut waits_for = Vec::new();
-        if strategy.join.is_some() {
-            let others = strategy.filters.iter().enumerate().filter(|(index, _)| *index != role.filter);
-            waits_for.extend(others.map(|(_, filter)| filter.label.clone()));
-        }
-        if !hit.closes {
-            waits_for.extend(self.until.as_ref().map(Until::describe));
-            waits_for.extend(self.options.describe());
-        }
-        let names = role.keys.names().map(|name| self.names[name].clone());
-        Awaiting {
-            keys: names.zip(hit.texts.iter().map(|text| text.to_string())).collect(),
-            has: vec![strategy.filters[role.filter].label.clone()],
-            waits_for,
-        }
     }
 
     fn closers(&self) -> Option<&Strategy> {

@@ -56,7 +56,7 @@ CREATE TABLE steps (run BIGINT NOT NULL, version BIGINT NOT NULL, steps TEXT NOT
 
 CREATE TABLE waiting (
     id KEY, shard BIGINT NOT NULL, schedule BIGINT NOT NULL, routing BIGINT NOT NULL,
-    arrived_at BIGINT NOT NULL, event TEXT NOT NULL
+    arrived_at BIGINT NOT NULL, event TEXT NOT NULL, shared_keys BIGINT NOT NULL
 );
 CREATE INDEX waiting_by_shard ON waiting (shard, id);
 -- What became of matched events, with their duplicate keys: one row for each shard in a transaction.

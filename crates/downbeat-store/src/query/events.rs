@@ -1,11 +1,11 @@
 //! What became of an event, and what is still waiting.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use downbeat_core::Time;
 use downbeat_core::event::{Event, claimed};
-use downbeat_core::key::ScheduleKey;
-use downbeat_core::on::{Awaiting, Verdict};
+use downbeat_core::key::{ScheduleKey, Shard};
+use downbeat_core::on::{Awaiting, EventTrigger, Hit, Verdict};
 use downbeat_core::run_id::RunId;
 
 use super::paging::{Walk, bind};
@@ -18,6 +18,11 @@ use crate::tables::schedules;
 use crate::tables::set_aside::{self, AsideKind, SetAside};
 
 const MOST_TRACED: usize = 200;
+/// Later events under the same keys are shown as if they waited alone.
+const MOST_PARTNERS: usize = 1000;
+
+/// What all the events of one join have in common: a schedule, a shard and a hash of keys.
+type Meeting = (ScheduleKey, Shard, i64);
 
 /// One thing that happened to an event at one schedule.
 #[derive(Clone, Debug)]
@@ -127,29 +132,52 @@ impl Reader<'_> {
 
     /// Oldest first, and without those whose schedule has been deleted.
     fn waiting_by_id(&mut self, ids: impl IntoIterator<Item = i64>) -> Result<Vec<WaitingEvent>> {
-        let select = "SELECT id, schedule, arrived_at, event FROM waiting {and rows} WHERE id = $1";
+        let select = "SELECT id, schedule, shard, shared_keys, arrived_at, event FROM waiting {and rows} WHERE id = $1";
         let mut rows = self.sql.bulk_query(select, ids.into_iter().map(|id| params![id]), |row| {
-            Ok((row.get::<i64>()?, row.get()?, row.get()?, stored_event(row.text()?)?))
+            let (id, meeting): (i64, Meeting) = (row.get()?, (row.get()?, row.get()?, row.get()?));
+            Ok((id, meeting, row.get()?, stored_event(row.text()?)?))
         })?;
         rows.sort_unstable_by_key(|&(id, ..)| id);
-        let current = self.current(rows.iter().map(|&(_, key, ..)| key))?;
-        let waiting = rows.into_iter().filter_map(|(id, key, arrived_at, event)| {
-            let schedule = &current.get(&key)?.schedule;
-            let awaiting = schedule.on.as_ref().and_then(|trigger| match trigger.test(&event) {
-                Verdict::Hit(hit) => Some(trigger.awaiting(&hit)),
-                _ => None,
+        let current = self.current(rows.iter().map(|&(_, (key, ..), ..)| key))?;
+        let (mut waiting, mut visited, mut together) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
+        for (id, meeting, arrived_at, event) in rows {
+            let Some(revision) = current.get(&meeting.0) else { continue };
+            let trigger = revision.schedule.on.as_deref();
+            if let Some(trigger) = trigger.filter(|trigger| trigger.has_waiting_partners() && visited.insert(meeting)) {
+                together.extend(self.awaiting_at(meeting, trigger)?);
+            }
+            let awaiting = together.remove(&id).or_else(|| Some(trigger?.awaiting(&hit(trigger?, &event)?)));
+            waiting.push(WaitingEvent {
+                id,
+                schedule: revision.schedule.name.to_string(),
+                arrived_at,
+                event,
+                awaiting,
             });
-            Some(WaitingEvent { id, schedule: schedule.name.to_string(), arrived_at, event, awaiting })
-        });
-        Ok(waiting.collect())
+        }
+        Ok(waiting)
+    }
+
+    fn awaiting_at(&mut self, (key, shard, keys): Meeting, trigger: &EventTrigger) -> Result<Vec<(i64, Awaiting)>> {
+        let select = "SELECT id, event FROM waiting WHERE shard = $1 AND schedule = $2 AND shared_keys = $3 ORDER BY id LIMIT $4";
+        let found = self.sql.query(select, &params![shard, key, keys, MOST_PARTNERS], |row| {
+            let id: i64 = row.get()?;
+            Ok(hit(trigger, &stored_event(row.text()?)?).map(|hit| (id, hit)))
+        })?;
+        let (ids, hits): (Vec<_>, Vec<_>) = found.into_iter().flatten().unzip();
+        Ok(ids.into_iter().zip(trigger.awaiting_together(&hits)).collect())
     }
 
     fn current(
         &mut self,
         keys: impl Iterator<Item = ScheduleKey>,
     ) -> Result<BTreeMap<ScheduleKey, std::sync::Arc<downbeat_core::schedule::Revision>>> {
-        let keys: Vec<_> = keys.collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+        let keys: Vec<_> = keys.collect::<BTreeSet<_>>().into_iter().collect();
         let standings = schedules::by_key(self.sql, self.catalog, &keys, "")?;
         Ok(standings.into_iter().map(|standing| (standing.revision.key, standing.revision)).collect())
     }
+}
+
+fn hit(trigger: &EventTrigger, event: &Event) -> Option<Hit> {
+    if let Verdict::Hit(hit) = trigger.test(event) { Some(hit) } else { None }
 }

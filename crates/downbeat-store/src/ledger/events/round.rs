@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use downbeat_core::event::Event;
 use downbeat_core::key::{ScheduleKey, Shard};
-use downbeat_core::on::{Dropped, Hit, Outcome, Verdict};
+use downbeat_core::on::{Affinity, Dropped, Hit, Outcome, Verdict};
 use downbeat_core::run::Cause;
 use downbeat_core::{Time, own_event};
 use rustc_hash::FxHashMap;
@@ -51,6 +51,8 @@ struct Arrival {
     event: Event,
     identity: Identity,
     duplicate_key: Option<DuplicateKey>,
+    /// A hash by which an operator's question finds its partners.
+    shared_keys: i64,
 }
 
 pub struct Round<'r, 'w> {
@@ -205,7 +207,8 @@ impl<'r, 'w> Round<'r, 'w> {
 
     fn accept(&mut self, listener: &Listener, Matched { key, shard, hit, event, identity, admission }: Matched) {
         let now = self.work.now;
-        let mut arrival = Arrival { key, shard, at: now, event, identity, duplicate_key: None };
+        let shared_keys = if let Affinity::Keyed(keys) = hit.affinity() { keys.cast_signed() } else { 0 };
+        let mut arrival = Arrival { key, shard, at: now, event, identity, duplicate_key: None, shared_keys };
         match admission {
             Admission::Again(at) => arrival.at = at,
             Admission::New(duplicate_key) if self.joins.note_key(duplicate_key, now) => {
@@ -256,7 +259,10 @@ impl<'r, 'w> Round<'r, 'w> {
         let taken = self.work.sql.bulk_query(delete, stored.into_iter().map(|id| params![id]), |row| {
             let (id, key, shard, at, event) =
                 (row.get()?, row.get()?, row.get()?, row.get()?, stored_event(row.text()?)?);
-            Ok((id, Arrival { key, shard, at, identity: Identity::of(&event), event, duplicate_key: None }))
+            Ok((
+                id,
+                Arrival { key, shard, at, identity: Identity::of(&event), event, duplicate_key: None, shared_keys: 0 },
+            ))
         })?;
         self.arrivals.extend(taken);
         let takes_turns = |key: &ScheduleKey| {
@@ -325,10 +331,10 @@ impl<'r, 'w> Round<'r, 'w> {
         waiting.sort_unstable_by_key(|&(id, _)| id);
         waiting.iter().for_each(|(id, arrival)| self.note(arrival, Fate::Waiting, *id));
         let (Work { sql, books, now, .. }, filters) = (self.work, self.filters);
-        let rows = waiting.iter().map(|(id, Arrival { key, shard, at, event, .. })| {
-            params![*id, *shard, *key, filters.listener(*key).map(Listener::routing), *at, event.json()]
+        let rows = waiting.iter().map(|(id, Arrival { key, shard, at, event, shared_keys, .. })| {
+            params![*id, *shard, *key, filters.listener(*key).map(Listener::routing), *at, event.json(), *shared_keys]
         });
-        sql.bulk("INSERT INTO waiting SELECT $1, $2, $3, $4, $5, $6 {from rows}", rows)?;
+        sql.bulk("INSERT INTO waiting SELECT $1, $2, $3, $4, $5, $6, $7 {from rows}", rows)?;
         let rows =
             self.journal.into_iter().map(|(shard, entries)| params![books.numbers.number(*now), shard, *now, entries]);
         sql.bulk("INSERT INTO journal SELECT $1, $2, $3, $4 {from rows}", rows)?;

@@ -6,6 +6,7 @@ from typing import Any
 from harness import downloads
 from harness.clients import FRUGAL_JVM
 from harness.process import Server, answers, http_client
+from harness.scheduler import Scheduler
 
 PAGE = 1000
 
@@ -20,6 +21,7 @@ class Conductor(Server):
         self.url = f"http://{self.address}"
         self.api = f"{self.url}/api"
         self.http = http_client(self.api)
+        self.scheduler = Scheduler(self.http, "/scheduler")
         self._jvm = jvm
         self._settings = {
             "server.address": "127.0.0.1",

@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from harness.definitions import Json
 from harness.process import Server, answers, http_client, inherited_environment
+from harness.scheduler import Scheduler
 from harness.waiting import eventually
 
 
@@ -63,6 +64,7 @@ class Node(Server):
         self.env = dict(env or {})
         self.token = token
         self.http = http_client(self.url)
+        self.scheduler = Scheduler(self.http, "/api/scheduler")
         if token:
             self.env["DOWNBEAT_ADMIN_TOKEN"] = token
             self.http.headers["Authorization"] = f"Bearer {token}"

@@ -132,6 +132,19 @@ impl Schedule {
         of_cron.unwrap_or(&self.policies.zone)
     }
 
+    /// The workflow that it starts, where that has a name.
+    pub fn workflow(&self) -> Option<&str> {
+        match &self.target {
+            Target::Conductor { name, .. } | Target::Workflow(Some(name)) => Some(name),
+            _ => self.request.as_ref().map(|request| &*request.name),
+        }
+    }
+
+    /// For Conductor's clients, to which every schedule starts a workflow.
+    pub fn workflow_or_name(&self) -> &str {
+        self.workflow().unwrap_or(&self.name)
+    }
+
     /// Whether its runs take turns.
     pub fn is_exclusive(&self) -> bool {
         self.policies.overlap != Overlap::Allow

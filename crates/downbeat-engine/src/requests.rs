@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use downbeat_core::Time;
-use downbeat_core::definition::Parsed;
+use downbeat_core::definition::{ConductorForm, Parsed};
 use downbeat_core::event::Event;
 use downbeat_core::run_id::RunId;
 use downbeat_store::ledger::{Batch, Change, Completion, Save, SaveRequest};
@@ -36,6 +36,8 @@ pub struct NodeStatus {
     pub store_up: bool,
     /// An operator is holding every start.
     pub on_hold: bool,
+    /// It has a Conductor to start workflows on.
+    pub has_conductor: bool,
     pub shards: i64,
     pub schedules: i64,
     pub backlog: i64,
@@ -71,8 +73,8 @@ impl Engine {
     }
 
     /// Saves a Conductor schedule as Conductor's API does.
-    pub async fn upsert(&self, actor: String, schedule: serde_json::Value) -> Result<Vec<Change>, Refusal> {
-        answer(self.node.mailbox.save(SaveRequest { actor, save: Save::Upsert(schedule) })).await
+    pub async fn upsert(&self, actor: String, schedule: ConductorForm) -> Result<Vec<Change>, Refusal> {
+        answer(self.node.mailbox.save(SaveRequest { actor, save: Save::Upsert(Box::new(schedule)) })).await
     }
 
     /// Returns once the events are durable, all of them or none.
@@ -134,6 +136,7 @@ impl Engine {
             store: node.store.kind().into(),
             store_up: metrics.store_up.get() == 1,
             on_hold: node.on_hold.load(SeqCst),
+            has_conductor: node.settings.conductor.is_some(),
             shards: metrics.shards_held.get(),
             schedules: metrics.schedules.get(),
             backlog: metrics.backlog.get(),

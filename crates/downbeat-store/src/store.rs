@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::catalog::Catalog;
 use crate::error::{Result, StoreError};
 use crate::migrations;
-use crate::query::Reader;
+use crate::query::{Directory, Reader};
 use crate::sql::postgres::{Postgres, Server};
 use crate::sql::sqlite::Sqlite;
 use crate::sql::{Driver, Sql};
@@ -40,6 +40,7 @@ struct Shared {
     id: String,
     secret: [u8; 32],
     catalog: Catalog,
+    directory: Mutex<Directory>,
     readers: Mutex<Vec<Option<Sql>>>,
     reader_returned: Condvar,
     /// Held for as long as this process is the only one that may use the file.
@@ -97,8 +98,8 @@ impl Store {
         let settings = settings.and_then(|(id, secret)| Some((id, secret.try_into().ok()?)));
         let (id, secret) = settings.ok_or_else(|| StoreError::Damaged("its settings are missing".into()))?;
         let readers = Mutex::new((1..READERS).map(|_| None).chain([Some(sql)]).collect());
-        let (catalog, reader_returned) = Default::default();
-        Ok(Store(Arc::new(Shared { location, id, secret, catalog, readers, reader_returned, exclusive })))
+        let (catalog, directory, reader_returned) = Default::default();
+        Ok(Store(Arc::new(Shared { location, id, secret, catalog, directory, readers, reader_returned, exclusive })))
     }
 
     /// Tells this store from every other, but not from its own backups.
@@ -135,7 +136,7 @@ impl Store {
             Some(sql) => sql,
             empty => empty.insert(self.0.location.connect(READER_CACHE_MEGABYTES, PATIENCE)?),
         };
-        read(&mut Reader { sql, catalog: self.catalog() })
+        read(&mut Reader { sql, catalog: self.catalog(), directory: &self.0.directory })
     }
 
     pub(crate) fn catalog(&self) -> &Catalog {

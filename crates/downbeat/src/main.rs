@@ -6,6 +6,7 @@ mod app;
 mod cli;
 mod client;
 mod commands;
+mod conductor_api;
 mod config;
 mod console;
 mod files;

@@ -148,6 +148,7 @@ fn http_server(app: web::Data<App>, listener: TcpListener, tls: Option<SslAccept
     let routes = move || {
         actix_web::App::new()
             .app_data(app.clone())
+            .configure(crate::conductor_api::routes)
             .configure(api::configure)
             .configure(crate::console::configure)
             .default_service(web::to(api::no_such_route))

@@ -9,6 +9,7 @@ mod conflicts;
 mod describe;
 mod document;
 mod envelopes;
+mod form;
 mod target;
 mod text;
 mod triggers;
@@ -23,6 +24,7 @@ use crate::calendar::Calendar;
 use crate::fields::{Fields, Report, expected};
 use crate::schedule::Schedule;
 pub use conductor::INJECTED;
+pub use form::{ConductorForm, RequestForm};
 use text::{Entry, Origin};
 
 /// A JSON Schema of all three kinds of definition, for editors.
@@ -133,8 +135,12 @@ impl Parsed {
 impl Definition {
     /// For a definition that did not come as a text of its own. Its `source` is its JSON, and errors have no position.
     pub fn from_value(value: Value) -> Result<Definition, Invalid> {
+        Definition::from_json(&value.to_string())
+    }
+
+    fn from_json(json: &str) -> Result<Definition, Invalid> {
         let mut reader = Reader::default();
-        reader.add(Entry::without_origin(&value.to_string())?);
+        reader.add(Entry::without_origin(json)?);
         match reader.errors.into_iter().next() {
             Some(error) => Err(error),
             None => reader.parsed.definitions.pop().ok_or_else(calendar_is_no_schedule),

@@ -26,11 +26,24 @@ pub struct ConductorApi {
 #[derive(Debug, thiserror::Error)]
 pub enum ConductorError {
     #[error("Conductor: {}", explain(.0))]
-    Call(#[from] reqwest::Error),
+    Call(reqwest::Error),
     #[error("Conductor answered {status}: {message}")]
     Status { status: StatusCode, headers: HeaderMap, message: String },
     #[error("Conductor's reply could not be read: {0}")]
-    Unreadable(#[from] serde_json::Error),
+    Unreadable(serde_json::Error),
+}
+
+// Not `#[from]`: the messages above already hold their causes, which a chain of sources would print twice.
+impl From<reqwest::Error> for ConductorError {
+    fn from(error: reqwest::Error) -> ConductorError {
+        ConductorError::Call(error)
+    }
+}
+
+impl From<serde_json::Error> for ConductorError {
+    fn from(error: serde_json::Error) -> ConductorError {
+        ConductorError::Unreadable(error)
+    }
 }
 
 impl ConductorError {

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use downbeat_core::calendar::Calendar;
-use downbeat_core::definition::{Definition, Dialect, Parsed};
+use downbeat_core::definition::{ConductorForm, Definition, Dialect, Parsed};
 use downbeat_core::key::{RevisionId, ScheduleKey, Shard};
-use downbeat_core::schedule::{Revision, Schedule};
-use downbeat_core::target::Target;
+use downbeat_core::schedule::Revision;
 use downbeat_core::{Invalid, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -34,7 +33,7 @@ pub enum Save {
     /// Files. An unchanged source does nothing, and the pause state changes only if a file's own `paused` did.
     Apply { parsed: Parsed, set: Option<String>, prune: bool, dry_run: bool },
     /// Conductor's save: `paused` is set as sent, and a stored `downbeat` block stays unless one is sent.
-    Upsert(Value),
+    Upsert(Box<ConductorForm>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize, utoipa::ToSchema)]
@@ -82,7 +81,7 @@ impl SaveRequest {
             Save::Apply { parsed, .. } => {
                 Box::new(parsed.definitions.iter().map(|definition| &*definition.schedule.name))
             }
-            Save::Upsert(body) => Box::new(body["name"].as_str().filter(|name| !name.contains('\0')).into_iter()),
+            Save::Upsert(form) => Box::new(Some(form.name()).filter(|name| !name.contains('\0')).into_iter()),
         }
     }
 }
@@ -176,10 +175,10 @@ impl<'w, 'a> Saving<'w, 'a> {
 
     fn save(&mut self, SaveRequest { actor, save }: &SaveRequest) -> Result<Vec<Change>, Refusal> {
         match save {
-            Save::Upsert(body) => {
-                let definition = self.with_stored_block(body)?;
+            Save::Upsert(form) => {
+                let definition = self.over_stored(form)?;
                 self.check_calendars(std::slice::from_ref(&definition), &[])?;
-                Ok(vec![self.put(actor, &definition, None, Pausing::AsSent(body["pausedReason"].as_str()))?])
+                Ok(vec![self.put(actor, &definition, None, Pausing::AsSent(form.paused_reason.as_deref()))?])
             }
             Save::Apply { parsed: Parsed { definitions, calendars }, set, .. } => {
                 self.check_calendars(definitions, calendars)?;
@@ -215,27 +214,21 @@ impl<'w, 'a> Saving<'w, 'a> {
         stored.and_then(|stored| stored.version).is_some_and(|stored| stored > *version)
     }
 
-    /// Conductor's clients drop fields that they do not know, and must not wipe the block by reading and saving.
-    fn with_stored_block(&self, body: &Value) -> Result<Definition, Refusal> {
-        let (mut body, name) = (body.clone(), body["name"].as_str().unwrap_or_default());
-        let mut stored = self.stored(name).unwrap_or_default();
-        if stored.get("document").is_some()
-            && Definition::from_value(stored.clone()).is_ok_and(|stored| stored.dialect == Dialect::Document)
-        {
-            return Err(Refusal::Conflict(format!(
-                "{name:?} is a Serverless Workflow document; change it with `downbeat apply`"
-            )));
-        }
-        if let (Some(fields), Some(block)) = (body.as_object_mut(), stored.get_mut("downbeat"))
-            && fields.get("downbeat").is_none_or(Value::is_null)
-        {
-            fields.insert("downbeat".into(), block.take());
-        }
-        let definition = Definition::from_value(body)?;
-        if definition.dialect == Dialect::Document {
-            return Err(Invalid::new("this is a Serverless Workflow document")
-                .fix("save it with `downbeat apply`")
-                .into());
+    /// Reading a schedule and saving it again changes nothing, whatever the client added or dropped on the way.
+    fn over_stored(&self, form: &ConductorForm) -> Result<Definition, Refusal> {
+        let name = form.name();
+        let Some(named) = self.named.get(name) else { return Ok(form.definition()?) };
+        let Ok(stored) = ConductorForm::parse(&named.json) else {
+            if self.stored(name).is_some_and(|stored| stored.get("document").is_some()) {
+                let cause = format!("{name:?} is a Serverless Workflow document; change it with `downbeat apply`");
+                return Err(Refusal::Conflict(cause));
+            }
+            return Ok(form.definition()?);
+        };
+        let form = form.clone().saved_over(&stored);
+        let mut definition = form.definition()?;
+        if form.differs_only_in_pause(&stored) {
+            definition.source.clone_from(named.source.as_ref().unwrap_or(&named.json));
         }
         Ok(definition)
     }
@@ -279,7 +272,11 @@ impl<'w, 'a> Saving<'w, 'a> {
             }
         };
         if let Pausing::AsSent(reason) = pausing {
-            self.work.set_paused(key, definition.schedule.paused, reason)?;
+            let paused = definition.schedule.paused;
+            if kind == ChangeKind::Unchanged && self.work.accounts[&key].standing.state.paused != paused {
+                self.work.audit(actor, if paused { "pause" } else { "resume" }, name, reason.map(str::to_owned));
+            }
+            self.work.set_paused(key, paused, reason)?;
         }
         let named = self.named.get_mut(name).expect("it was there, or has just been added");
         if set.is_some() && named.set.as_deref() != set {
@@ -366,7 +363,7 @@ impl<'w, 'a> Saving<'w, 'a> {
                 &**name,
                 named.key,
                 name.to_lowercase(),
-                workflow_of(schedule),
+                schedule.workflow(),
                 named.set.as_deref(),
                 schedule.on.is_some(),
                 calendars,
@@ -379,14 +376,6 @@ impl<'w, 'a> Saving<'w, 'a> {
         work.sql.bulk(upsert, names)?;
         work.outcome.saved.extend(self.revisions.into_iter().map(|(revision, ..)| revision));
         if self.filters_changed { work.change_filters() } else { Ok(()) }
-    }
-}
-
-/// The workflow that a schedule starts, where it has a name.
-fn workflow_of(schedule: &Schedule) -> Option<&str> {
-    match &schedule.target {
-        Target::Conductor { name, .. } | Target::Workflow(Some(name)) => Some(name),
-        _ => schedule.request.as_ref().map(|request| &*request.name),
     }
 }
 

@@ -26,6 +26,7 @@ CREATE TABLE names (
 ) CLUSTERED;
 CREATE INDEX names_listening ON names (schedule) WHERE listens = 1;
 CREATE INDEX names_by_set ON names (set_name) WHERE set_name IS NOT NULL;
+CREATE INDEX names_tagged ON names (name) WHERE tags IS NOT NULL;
 
 CREATE TABLE schedules (
     key KEY, revision BIGINT NOT NULL, cursor BIGINT NOT NULL, anchor BIGINT NOT NULL, previous_slot BIGINT,
@@ -51,6 +52,8 @@ CREATE TABLE runs (
 CREATE INDEX runs_by_schedule ON runs (schedule, id);
 CREATE INDEX runs_by_state ON runs (state, id) WHERE state <> 2;
 CREATE INDEX runs_queued ON runs (schedule, id) WHERE state = 0 AND due_at IS NULL;
+-- An id starts with the time of recording, which places every run by its slot but those recorded over 10 s late.
+CREATE INDEX runs_late ON runs (id) WHERE id / 2097152 - scheduled_at > 10000;
 -- The built-in runner's steps: a JSON array for each checkpoint.
 CREATE TABLE steps (run BIGINT NOT NULL, version BIGINT NOT NULL, steps TEXT NOT NULL, PRIMARY KEY (run, version));
 

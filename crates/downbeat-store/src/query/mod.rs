@@ -1,7 +1,9 @@
 //! Questions to the store. None of them locks or writes, so none can hold up a start.
 
 mod cluster;
+mod directory;
 mod events;
+mod executions;
 mod history;
 mod overview;
 mod paging;
@@ -9,9 +11,15 @@ mod runs;
 mod schedules;
 mod search;
 mod slot;
+mod wanted;
+
+use parking_lot::Mutex;
 
 pub use self::cluster::{Cluster, Node, Totals};
+pub(crate) use self::directory::Directory;
+pub use self::directory::ScheduleSort;
 pub use self::events::{TraceEntry, WaitingEvent};
+pub use self::executions::{ExecutionSearch, ExecutionSort};
 pub use self::history::{AuditEntry, RunFilter};
 pub use self::overview::{OVERDUE_AFTER, Sample, Trouble, Troubles};
 pub use self::paging::{Page, Scope};
@@ -19,10 +27,12 @@ pub use self::schedules::StoredSchedule;
 pub(crate) use self::schedules::calendars_named;
 pub use self::search::{ListedSchedule, ScheduleFilter};
 pub use self::slot::SlotRecords;
+pub use self::wanted::{Hits, Slice, Wanted};
 use crate::catalog::Catalog;
 use crate::sql::Sql;
 
 pub struct Reader<'a> {
     pub(crate) sql: &'a mut Sql,
     pub(crate) catalog: &'a Catalog,
+    pub(crate) directory: &'a Mutex<Directory>,
 }

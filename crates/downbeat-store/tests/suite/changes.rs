@@ -1,6 +1,6 @@
 //! Saving never runs the past and never drops the present.
 
-use downbeat_core::definition::read;
+use downbeat_core::definition::{ConductorForm, read};
 use downbeat_core::run::RunState;
 use downbeat_store::Refusal;
 use downbeat_store::ledger::{ChangeKind, Save};
@@ -96,13 +96,14 @@ fn applying_again_never_undoes_a_pause(mut world: World) {
 }
 
 fn conductors_save_sets_paused_as_sent_and_keeps_the_block(mut world: World) {
+    let upsert = |json: Value| Save::Upsert(Box::new(ConductorForm::parse(&json.to_string()).unwrap()));
     world.start("10:00:00");
     world.apply(cron("job", "@daily", json!({ "overlap": "skip" })));
     world.set_paused("job", true);
-    world.node().save(Save::Upsert(cron("job", "@daily", Value::Null))).unwrap();
+    world.node().save(upsert(cron("job", "@daily", Value::Null))).unwrap();
     let standing = world.schedule("job").standing;
     assert!(standing.revision.schedule.is_exclusive() && !standing.state.paused);
-    world.node().save(Save::Upsert(cron("job", "@daily", json!({})))).unwrap();
+    world.node().save(upsert(cron("job", "@daily", json!({})))).unwrap();
     assert!(!world.schedule("job").standing.revision.schedule.is_exclusive());
 }
 

@@ -8,6 +8,7 @@ mod copy;
 mod event;
 mod exit;
 mod hold;
+mod import;
 mod listing;
 mod preview;
 mod runs;
@@ -50,6 +51,8 @@ pub enum Command {
     /// List and delete calendars
     #[command(alias = "calendars")]
     Calendar(Group<calendar::Calendar>),
+    /// Copy Conductor's schedules, and take over from its scheduler
+    Import(Online<import::Import>),
     /// List who changed what
     Audit(Online<audit::Audit>),
     /// Hold every start, on every node
@@ -106,6 +109,9 @@ impl Command {
             Command::Event(Group { command, options }) => online(&options, async |client| command.run(client).await),
             Command::Calendar(Group { command, options }) => online(&options, async |client| command.run(client).await),
             Command::Audit(Online { arguments, options }) => {
+                online(&options, async |client| arguments.run(client).await)
+            }
+            Command::Import(Online { arguments, options }) => {
                 online(&options, async |client| arguments.run(client).await)
             }
             Command::Hold(options) => online(&options, async |client| hold::set(client, true).await),

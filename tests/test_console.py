@@ -43,10 +43,18 @@ def page(browser):
 def press(page, *buttons):
     for name in buttons:
         page.get_by_role("button", name=name, exact=True).click()
+        page.wait_for_load_state()
 
 
 def field_value(time):
     return time.astimezone(TOKYO).strftime("%Y-%m-%dT%H:%M")
+
+
+def explain(page, time):
+    page.get_by_label("What happened at").fill(field_value(time))
+    with page.expect_navigation():
+        press(page, "Explain")
+    return page.locator("#explanation")
 
 
 def join(name, url):
@@ -80,7 +88,8 @@ def test_the_overview_leads_from_a_failure_to_its_reason_and_a_retry(start_node,
 
     rows.get_by_role("link", name="invoices").click()
     expect(page.locator(".findings")).to_contain_text(re.compile("The last run failed.*400", re.S))
-    page.get_by_role("link", name="See the run").click()
+    slot = datetime.fromisoformat(node.runs("invoices")[0]["scheduledAt"])
+    explain(page, slot).get_by_role("link", name="See the run").click()
     expect(page.locator("#attempts")).to_contain_text("400")
     press(page, "Retry")
     expect(page.locator("h1")).to_contain_text("succeeded")
@@ -125,39 +134,41 @@ def test_a_schedule_is_paused_resumed_run_backfilled_and_deleted(node, receiver,
     expect(page.locator("main")).to_contain_text("No schedule matches")
 
 
-def test_any_minute_of_a_schedule_is_explained(start_node, store, receiver, page):
-    """The node's clock is moved on between restarts: two days down, then one day paused."""
+def test_downtime_a_pause_and_a_hold_are_each_explained(start_node, receiver, page):
+    """The clock moves on between restarts: two days down, one paused, one on hold."""
     day = timedelta(days=1)
     first = (datetime.now(UTC) + day / 2).replace(minute=0, second=0, microsecond=0)
-    if store.startswith("postgres"):
-        # Its clock cannot be moved, so the past comes from a backfill.
-        node = start_node(store=store)
-        node.apply(schedule("daily", f"0 0 {first.hour} * * *", receiver.url))
-        node.post("/api/v1/schedules/daily/backfill", dict.fromkeys(("from", "to"), (first - day).isoformat()))
-        node.wait_for_runs("daily")
-        answers = {first - day: "The run for that time succeeded"}
-    else:
-        node = start_node(store=store, clock_offset=0)
-        node.apply(schedule("daily", f"0 0 {first.hour} * * *", receiver.url))
-        node.terminate()
-        node.set_clock(2 * 86400)
-        node.start().wait_for_runs("daily", "missed")
-        node.post("/api/v1/schedules/daily/pause", {"reason": "stocktaking"})
-        node.terminate()
-        node.set_clock(3 * 86400)
-        node.start().post("/api/v1/schedules/daily/resume")
-        answers = {
-            first + day: "was missed.*downtime",
-            first + day / 2: "no slot in that minute",
-            first + 2 * day: "paused at that time, by local.*Stocktaking",
-        }
-    answers |= {first - 2 * day: "did not exist yet", first + 3 * day: "still to come"}
+    node = start_node(clock_offset=0)
 
-    page.goto(f"{node.url}/schedules/daily")
-    for time, answer in answers.items():
-        page.get_by_label("What happened at").fill(field_value(time))
-        press(page, "Explain")
-        expect(page.locator("#explanation")).to_contain_text(re.compile(answer, re.S))
+    def move_to(days):
+        node.kill()
+        node.set_clock(days * 86400)
+        node.start()
+
+    node.apply(schedule("daily", f"0 0 {first.hour} * * *", receiver.url))
+    move_to(2)
+    node.wait_for_runs("daily", "missed")
+    page.goto(node.url)
+    expect(page.locator(".figures div").last).to_have_text(re.compile(r"Slots missed in 24 h\s*2$"))
+    node.post("/api/v1/schedules/daily/pause", {"reason": "stocktaking"})
+    move_to(3)
+    node.post("/api/v1/schedules/daily/resume")
+    node.post("/api/v1/hold")
+    move_to(4)
+
+    page.goto(node.url)
+    expect(page.locator(".findings")).to_contain_text("Every start is on hold")
+    page.locator("#attention tr", has_text="overdue").get_by_role("link").click()
+    answers = {
+        -1: "did not exist yet",
+        0.5: "no slot in that minute",
+        1: "was missed.*downtime",
+        2: "paused at that time, by local.*Stocktaking",
+        3: "No node has recorded",
+        4: "still to come",
+    }
+    for days, answer in answers.items():
+        expect(explain(page, first + days * day)).to_contain_text(re.compile(answer, re.S))
 
 
 def test_the_editor_checks_while_typing_and_replaces_nothing_unseen(node, receiver, page):
@@ -183,6 +194,7 @@ def test_the_editor_checks_while_typing_and_replaces_nothing_unseen(node, receiv
     assert node.schedule("report")["source"] == text("0 15 6 29 2 *")
 
     page.get_by_role("link", name="Edit").click()
+    page.wait_for_url("**/editor?name=report")
     expect(verdict).to_contain_text("no change")
     node.apply(text("0 20 6 29 2 *"))
     source.fill(text("0 30 6 29 2 *"))
@@ -194,14 +206,18 @@ def test_the_editor_checks_while_typing_and_replaces_nothing_unseen(node, receiv
 
 
 def test_an_event_is_followed_from_waiting_to_its_run(node, receiver, page):
+    node.send(cloud_event("packed", {"order": 17}, id="too-early"))
+    eventually(lambda: node.items("/api/v1/set-aside"), "the unmatched event")
     node.apply(join("ship", receiver.url))
     node.send(cloud_event("paid", {"order": 17}, id="payment-17"))
     page.goto(f"{node.url}/events")
     expect(page.locator("#waiting tbody tr")).to_contain_text(re.compile("ship.*order=17.*packed", re.S))
 
-    node.send(cloud_event("packed", {"order": 17}))
+    press(page, "Replay")
+    expect(page.locator("#aside tbody tr")).to_contain_text(re.compile("too-early.*replayed", re.S))
     node.wait_for_runs("ship")
-    page.get_by_role("link", name="payment-17").click()
+    page.get_by_label("Event id").fill("payment-17")
+    press(page, "Trace")
     page.locator("#trace").get_by_role("link", name="See the run").click()
     expect(page.locator("main")).to_contain_text('"id": "payment-17"')
 
@@ -210,6 +226,7 @@ def test_schedules_are_searched_and_paged_by_keyboard(node, receiver, page):
     node.apply(*(schedule(f"job-{number:02}", YEARLY, receiver.url) for number in range(60)))
     page.goto(node.url)
     page.keyboard.type("gs")
+    page.wait_for_url("**/schedules")
     expect(page.locator("tbody tr")).to_have_count(50)
     page.get_by_role("link", name="Next page").press("Enter")
     expect(page.locator("tbody tr")).to_have_count(10)

@@ -12,6 +12,7 @@ use downbeat_core::timetable::Timetable;
 use rustc_hash::FxHashMap;
 
 use super::paging::equals;
+use super::slot::{MISSED_DETAIL, read_missed};
 use super::{Reader, Scope};
 use crate::error::Result;
 use crate::sql::params;
@@ -42,7 +43,8 @@ pub struct Sample {
 #[derive(Clone, Debug)]
 pub struct Trouble {
     pub newest: StoredRun,
-    pub count: usize,
+    /// A record of missed slots counts as that many.
+    pub count: u64,
     /// A later run of the schedule is its latest to end, and succeeded.
     pub recovered: bool,
 }
@@ -52,7 +54,7 @@ pub struct Troubles {
     /// Newest first.
     pub latest: Vec<Trouble>,
     pub schedules: usize,
-    pub runs: usize,
+    pub runs: u64,
     /// There may be more than were counted.
     pub cut_short: bool,
 }
@@ -165,20 +167,22 @@ impl Reader<'_> {
 
     fn troubles(&mut self, range: &str, condition: &str, scope: &Scope) -> Result<Troubles> {
         let select = format!(
-            "SELECT r.id, r.schedule, {} FROM runs r WHERE r.state <> 2 AND {range} LIMIT {RUNS_EXAMINED}",
-            format_args!("CASE WHEN {condition} THEN {} END", name_column(scope))
+            "SELECT r.id, r.schedule, {MISSED_DETAIL}, CASE WHEN {condition} THEN {} END \
+             FROM runs r WHERE r.state <> 2 AND {range} LIMIT {RUNS_EXAMINED}",
+            name_column(scope)
         );
+        let mut by_schedule = FxHashMap::<ScheduleKey, (i64, u64)>::default();
         let rows = self.sql.query(&select, &[], |row| {
-            Ok((row.get::<i64>()?, row.get::<ScheduleKey>()?, row.text()?.is_some_and(|name| scope.covers(name))))
+            let (number, key, missed): (i64, _, _) = (row.get()?, row.get()?, read_missed(row)?);
+            if row.text()?.is_some_and(|name| scope.covers(name)) {
+                let (newest, count) = by_schedule.entry(key).or_default();
+                (*newest, *count) = (number.max(*newest), *count + missed.map_or(1, |missed| missed.count));
+            }
+            Ok(())
         })?;
-        let mut by_schedule = FxHashMap::<ScheduleKey, (i64, usize)>::default();
-        for &(number, key, _) in rows.iter().filter(|(.., counts)| *counts) {
-            let (newest, count) = by_schedule.entry(key).or_default();
-            (*newest, *count) = (number.max(*newest), *count + 1);
-        }
         let existing = "SELECT s.key FROM schedules s {and rows} WHERE s.key = $1";
         let existing = self.sql.bulk_query(existing, by_schedule.keys().map(|&key| params![key]), |row| row.get())?;
-        let mut groups: Vec<(i64, usize)> = existing.iter().map(|key| by_schedule[key]).collect();
+        let mut groups: Vec<(i64, u64)> = existing.iter().map(|key| by_schedule[key]).collect();
         groups.sort_unstable_by(|a, b| b.cmp(a));
 
         let mut latest = Vec::new();
@@ -189,7 +193,7 @@ impl Reader<'_> {
             latest.push(Trouble { newest, count, recovered });
         }
         let runs = groups.iter().map(|(_, count)| count).sum();
-        Ok(Troubles { latest, schedules: groups.len(), runs, cut_short: runs > 0 && rows.len() == RUNS_EXAMINED })
+        Ok(Troubles { latest, schedules: groups.len(), runs, cut_short: rows.len() == RUNS_EXAMINED })
     }
 
     fn has_recovered(&mut self, StoredRun { run, .. }: &StoredRun) -> Result<bool> {

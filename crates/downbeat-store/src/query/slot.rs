@@ -4,18 +4,25 @@ use std::ops::RangeInclusive;
 
 use downbeat_core::Time;
 use downbeat_core::key::ScheduleKey;
-use downbeat_core::run::{Detail, RunState};
+use downbeat_core::run::{Detail, MissedSlots};
 use downbeat_core::run_id::RunId;
 
 use super::Reader;
 use super::paging::equals;
 use crate::error::Result;
-use crate::sql::params;
+use crate::sql::{Row, params};
 use crate::tables::runs::StoredRun;
 
 /// More than a schedule keeps by default.
 const MOST_EXAMINED: usize = 2000;
 const MOST_FOUND: usize = 3;
+
+/// What [`read_missed`] reads, from `runs r`. Other runs' details may be large.
+pub(super) const MISSED_DETAIL: &str = "CASE WHEN r.state = 6 THEN r.detail END";
+
+pub(super) fn read_missed(row: &mut Row) -> Result<Option<MissedSlots>> {
+    Ok(row.json::<Detail>()?.and_then(|detail| detail.missed))
+}
 
 #[derive(Clone, Debug)]
 pub struct SlotRecords {
@@ -30,14 +37,13 @@ impl Reader<'_> {
     pub fn slot_records(&mut self, schedule: ScheduleKey, moment: RangeInclusive<Time>) -> Result<SlotRecords> {
         let (from, to) = moment.into_inner();
         let select = format!(
-            "SELECT id, scheduled_at, CASE WHEN state = {} THEN detail END FROM runs \
+            "SELECT id, scheduled_at, {MISSED_DETAIL} FROM runs r \
              WHERE {} AND id >= $1 ORDER BY schedule, id LIMIT {MOST_EXAMINED}",
-            RunState::Missed as u8,
             equals(self.sql.dialect(), "schedule", schedule.0)
         );
         let numbers = self.sql.query(&select, &params![RunId::first_number_at(from)], |row| {
             let (number, slot): (i64, Time) = (row.get()?, row.get()?);
-            let missed = row.json::<Detail>()?.and_then(|detail| detail.missed);
+            let missed = read_missed(row)?;
             let (first, last) = missed.map_or((slot, slot), |missed| (missed.from, missed.to));
             Ok((first <= to && from <= last).then_some(number))
         })?;

@@ -96,10 +96,10 @@ pub fn of_run(subject: &str, run: &RunView, now: Time) -> Finding {
             says(Tone::Bad, &what).at(if due > now { "next attempt" } else { "next attempt was due" }, due)
         }
         (RunState::Pending, Some(due)) if due + downbeat_engine::store::query::OVERDUE_AFTER < now => {
-            let detail = "It is recorded, and waits for its target: that is failing, or busy with other runs.";
-            return says(Tone::Warn, "has not been sent").at("due", due).because(detail);
+            let detail = "The target is slow to answer, or the run is held back while the target is busy or failing.";
+            return says(Tone::Warn, "waits for its target").at("due", due).because(detail);
         }
-        (RunState::Pending, due) => says(Tone::Busy, "is about to start").at("due", due),
+        (RunState::Pending, due) => says(Tone::Busy, "is starting").at("due", due),
         (RunState::Running, _) => says(Tone::Busy, "has started and not yet ended").at("started", run.started_at),
         (RunState::Succeeded, _) => says(Tone::Good, "succeeded").at("", run.ended_at),
         (RunState::Failed, _) => says(Tone::Bad, "failed").at("", run.ended_at),

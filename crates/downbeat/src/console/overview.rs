@@ -45,7 +45,7 @@ struct Concern {
     tone: Tone,
     problem: &'static str,
     why: String,
-    runs: usize,
+    runs: u64,
     at: Time,
     run: Option<RunId>,
 }
@@ -64,8 +64,8 @@ pub async fn get(app: web::Data<App>, Caller { scope, .. }: Caller, page: Page) 
             Figure::sampled("Paused", paused, &sample, Tone::Calm, "/schedules?state=paused"),
             Figure::sampled("Overdue", concerns.len(), &sample, Tone::Bad, "#attention"),
             Figure::troubled("Runs stuck", &stuck, Tone::Bad, "/runs?state=pending"),
-            Figure::troubled("Failed in 24 h", &failed, Tone::Bad, "/runs?state=failed"),
-            Figure::troubled("Missed in 24 h", &missed, Tone::Warn, "/runs?state=missed"),
+            Figure::troubled("Runs failed in 24 h", &failed, Tone::Bad, "/runs?state=failed"),
+            Figure::troubled("Slots missed in 24 h", &missed, Tone::Warn, "/runs?state=missed"),
         ];
         let total = concerns.len() + stuck.schedules + failed.schedules + missed.schedules;
         concerns.extend([stuck, failed, missed].iter().flat_map(|troubles| &troubles.latest).map(Concern::from));
@@ -105,12 +105,12 @@ impl From<&Trouble> for Concern {
         let run = RunView::from(newest);
         let (tone, problem) = match run.state {
             RunState::Pending if run.attempts > 0 => (Tone::Bad, "retrying"),
-            RunState::Pending => (Tone::Warn, "not sent"),
+            RunState::Pending => (Tone::Warn, "waiting"),
             RunState::Missed => (Tone::Warn, "missed"),
             _ if *recovered => (Tone::Calm, "recovered"),
             _ => (Tone::Bad, "failing"),
         };
-        let why = words::sentence(run.reason.as_deref().unwrap_or("Its target is failing, or busy with other runs"));
+        let why = words::sentence(run.reason.as_deref().unwrap_or("Its target is slow, busy or failing"));
         Concern { schedule: run.schedule, tone, problem, why, runs: *count, at: run.scheduled_at, run: Some(run.id) }
     }
 }

@@ -13,7 +13,7 @@ const LATENESS_COLUMNS: u32 = 60;
 const HOUR: Duration = Duration::from_secs(3600);
 /// The lines of the lateness scale, in milliseconds. Between two of them it is logarithmic.
 const LATENESS_LINES: [u64; 8] = [0, 10, 100, 1000, 10_000, 60_000, 600_000, 86_400_000];
-/// What a column of the lateness plot may span, in seconds: a quarter of the plot is then a round time too.
+/// What a column of the lateness plot may span, in seconds. The longest makes the plot a day.
 const COLUMN_SECONDS: [u64; 10] = [1, 2, 4, 8, 20, 60, 120, 240, 720, 1440];
 
 #[derive(Template)]

@@ -31,7 +31,7 @@ pub struct ClientOptions {
     #[arg(long, global = true, env = "DOWNBEAT_TOKEN", hide_env_values = true)]
     pub token: Option<String>,
     /// Also trust the certificates in this PEM file
-    #[arg(long, global = true, env = "DOWNBEAT_CA_FILE", value_name = "FILE")]
+    #[arg(long, global = true, env = "DOWNBEAT_CA_FILE", value_name = "FILE", hide_env_values = true)]
     pub ca_file: Option<PathBuf>,
     /// Print JSON
     #[arg(long, short = 'j', global = true)]

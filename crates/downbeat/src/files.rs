@@ -77,12 +77,13 @@ impl Files {
     fn add(&mut self, found: &Found) -> Result<(), Vec<Fault>> {
         let text = Text { file: found.label(), content: found.read().map_err(|fault| vec![fault])? };
         let read = definition::read(&text.content).and_then(|parsed| check_documents(&parsed).map(|()| parsed));
-        let errors = match read {
+        let mut errors = match read {
             Ok(parsed) if !parsed.is_empty() => return self.keep(text, parsed),
             Ok(_) => vec![Invalid::new("it holds no definition")],
             Err(errors) => errors,
         };
         if !(found.in_folder && definition::is_unrelated(&text.content)) {
+            errors.sort_by_key(|error| error.position);
             return Err(errors.into_iter().map(|error| text.fault(error)).collect());
         }
         self.passed_over.push(text.fault(Invalid::new("passed over, as it holds no schedule, document or calendar")));

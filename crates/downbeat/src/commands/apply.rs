@@ -18,6 +18,7 @@ use crate::client::{Client, ClientError};
 use crate::files::{self, Faults, Files};
 use crate::terminal::{self, BAD, FAINT, GOOD, Line, NOTABLE, words};
 
+const MOST_WARNED_SINGLY: usize = 20;
 const KINDS: [(ChangeKind, &str, Style); 5] = [
     (ChangeKind::Created, "created", GOOD),
     (ChangeKind::Updated, "updated", NOTABLE),
@@ -87,8 +88,6 @@ pub async fn send(client: &Client, files: &Files, query: &ApplyQuery) -> Result<
     }
     Ok(applied)
 }
-
-const MOST_WARNED_SINGLY: usize = 20;
 
 fn print(Applied { dry_run, changes }: &Applied) {
     let mut totals = Vec::new();

@@ -33,7 +33,7 @@ const POLL: Duration = Duration::from_millis(300);
 #[derive(Subcommand)]
 pub enum Command {
     /// Show whether anything stands in the way of runs, and what is failing
-    Status(ClientOptions),
+    Status(Online<status::ShowStatus>),
     /// Check files and folders of definitions (needs no server)
     Validate(Offline<validate::Validate>),
     /// Show when a file or a cron expression would run (needs no server)
@@ -98,7 +98,9 @@ pub struct Group<T: Subcommand> {
 impl Command {
     pub fn run(self) -> ExitCode {
         exit::exit_code(match self {
-            Command::Status(options) => online(&options, status::run),
+            Command::Status(Online { arguments, options }) => {
+                online(&options, async |client| status::run(client, arguments).await)
+            }
             Command::Validate(Offline { arguments, json }) => arguments.run(json),
             Command::Preview(Offline { arguments, json }) => arguments.run(json),
             Command::Apply(Online { arguments, options }) => {

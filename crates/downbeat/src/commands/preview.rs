@@ -74,7 +74,7 @@ impl Preview {
         match &previews[..] {
             [one] if json => terminal::print_json(one),
             several if json => terminal::print_json(&json!({"items": several})),
-            _ => previews.iter().enumerate().for_each(|(index, preview)| preview.print(index == 0)),
+            _ => previews.iter().enumerate().for_each(|(index, preview)| preview.print(index)),
         }
         Ok(())
     }
@@ -118,10 +118,8 @@ impl Preview {
 }
 
 impl Previewed {
-    fn print(&self, is_first: bool) {
-        if !is_first {
-            terminal::print("");
-        }
+    fn print(&self, index: usize) {
+        terminal::separate(index);
         let name = self.name.as_ref().map(|name| Line::styled(STRONG, name) + " runs ");
         terminal::print(name.unwrap_or("Runs ".into()) + &self.description);
         if self.slots.is_empty() {

@@ -44,7 +44,14 @@ struct Stored {
     missed_runs: List<RunView>,
 }
 
-pub async fn run(client: &Client) -> Result<()> {
+#[derive(Debug, clap::Args)]
+pub struct ShowStatus {
+    /// Fail if there is any problem. Without this, it fails only if the node is not ready
+    #[arg(long)]
+    check: bool,
+}
+
+pub async fn run(client: &Client, ShowStatus { check }: ShowStatus) -> Result<()> {
     let status: Status = client.get(&["status"]).await?;
     let stored = if status.totals.is_some() { Some(Stored::fetch(client, &status).await?) } else { None };
     let problems = problems(&status.node, stored.as_ref().map(|stored| &stored.cluster));
@@ -54,7 +61,8 @@ pub async fn run(client: &Client) -> Result<()> {
     } else {
         report.print(client)
     }
-    ensure!(report.problems.is_empty(), "{} in the way of runs", counted(report.problems.len(), "problem"));
+    ensure!(report.status.node.ready, "the node is not ready");
+    ensure!(!check || report.problems.is_empty(), "{} in the way of runs", counted(report.problems.len(), "problem"));
     Ok(())
 }
 

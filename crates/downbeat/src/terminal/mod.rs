@@ -28,6 +28,13 @@ pub fn print(line: impl Into<Line>) {
     write_out(&format!("{}\n", line.into()));
 }
 
+/// An empty line before each part of a report but the first.
+pub fn separate(index: usize) {
+    if index > 0 {
+        print("");
+    }
+}
+
 pub fn print_json(value: &impl Serialize) {
     write_json(serde_json::to_string_pretty(value));
 }

@@ -4,7 +4,7 @@ use super::{FAINT, Line, STRONG, print};
 
 const GAP: usize = 2;
 /// A longer cell pushes the rest of its own row along, and leaves the other rows narrow.
-const WIDEST_COLUMN: usize = 60;
+const WIDEST_COLUMN: usize = 80;
 
 #[derive(Default)]
 pub struct Table {
@@ -24,7 +24,9 @@ impl Table {
         while cells.pop_if(|last| last.width() == 0).is_some() {}
         self.widths.resize(self.widths.len().max(cells.len()), 0);
         for (width, cell) in self.widths.iter_mut().zip(&cells) {
-            *width = cell.width().min(WIDEST_COLUMN).max(*width);
+            if cell.width() <= WIDEST_COLUMN {
+                *width = cell.width().max(*width);
+            }
         }
         self.rows.push(cells);
     }

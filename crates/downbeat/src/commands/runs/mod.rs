@@ -11,7 +11,6 @@ use downbeat_core::run_id::RunId;
 
 use super::POLL;
 use super::arguments::{at_least_one, time_or_age};
-use super::exit::for_each;
 use super::listing::{Listed, or_dash, print_list, print_result};
 use crate::api::views::{RunQuery, RunView};
 use crate::client::Client;
@@ -79,7 +78,7 @@ impl Runs {
                     false => print_list::<RunView>(client, &["runs"], &query, limit).await,
                 }
             }
-            Runs::Show { ids } => for_each(ids, async |id| show::show(client, id).await).await,
+            Runs::Show { ids } => show::show(client, &ids).await,
             Runs::Retry(bulk) => bulk.run(client, bulk::RETRY).await,
             Runs::Cancel(bulk) => bulk.run(client, bulk::CANCEL).await,
         }

@@ -7,8 +7,9 @@ use serde_json::value::RawValue;
 
 use super::{explanation, state_of};
 use crate::api::views::{RunDetail, RunView};
-use crate::client::{Client, ClientError};
+use crate::client::Client;
 use crate::commands::arguments::now;
+use crate::commands::exit::for_each;
 use crate::commands::listing::{Listed, print_section};
 use crate::terminal::{self, BAD, Line, STRONG, Table, words};
 
@@ -17,14 +18,18 @@ const JSON_CHARACTERS: usize = 500;
 const STEP_CHARACTERS: usize = 100;
 const EVENTS_SHOWN: usize = 5;
 
-pub async fn show(client: &Client, id: RunId) -> Result<(), ClientError> {
-    let detail: RunDetail = client.get(&["runs", &id.to_string()]).await?;
-    if client.json {
-        terminal::print_json(&detail)
-    } else {
-        print(&detail)
-    }
-    Ok(())
+pub async fn show(client: &Client, ids: &[RunId]) -> anyhow::Result<()> {
+    for_each(ids.iter().enumerate(), async |(index, id)| {
+        let detail: RunDetail = client.get(&["runs", &id.to_string()]).await?;
+        if client.json {
+            terminal::print_json(&detail);
+        } else {
+            terminal::separate(index);
+            print(&detail);
+        }
+        Ok(())
+    })
+    .await
 }
 
 fn print(RunDetail { summary: run, contents }: &RunDetail) {
@@ -34,6 +39,8 @@ fn print(RunDetail { summary: run, contents }: &RunDetail) {
     let started =
         run.started_at.map(|at| format!("{at}, {} after its slot", words::length(at.since(run.scheduled_at))));
     let was_meant_to_start = !matches!(run.state, RunState::Skipped | RunState::Missed);
+    let events = serde_json::to_string(&contents.events).unwrap_or_default();
+    let is_news = |input: &&RawValue| was_meant_to_start && input.get() != events;
     let mut table = Table::default();
     table.field("Run", Line::styled(STRONG, run.id.to_string()));
     table.field("Schedule", &run.schedule);
@@ -54,7 +61,7 @@ fn print(RunDetail { summary: run, contents }: &RunDetail) {
     contents.events.iter().take(EVENTS_SHOWN).for_each(|event| table.field("Event", json(event)));
     let more_events = contents.events.len().saturating_sub(EVENTS_SHOWN);
     table.optional_field("", (more_events > 0).then(|| format!("and {more_events} more")));
-    table.optional_field("Input", contents.input.as_deref().filter(|_| was_meant_to_start).map(json));
+    table.optional_field("Input", contents.input.as_deref().filter(is_news).map(json));
     table.optional_field("Output", contents.output.as_deref().map(json));
     table.optional_field("To run it", remedy(run));
     table.print();

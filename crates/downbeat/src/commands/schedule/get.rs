@@ -40,7 +40,7 @@ impl Get {
             } else if client.json {
                 print_json(client, &detail).await?;
             } else {
-                (index > 0).then(|| terminal::print(""));
+                terminal::separate(index);
                 print(client, &detail).await?;
             }
             Ok(())
@@ -101,7 +101,8 @@ fn print_fields(detail: &ScheduleDetail, schedule: Option<&Schedule>, status: &S
     });
     let mut table = Table::default();
     table.field("Name", Line::styled(STRONG, &view.name));
-    table.field("State", state(view) + because.map(|because| format!(": {because}")).unwrap_or_default());
+    table.field("State", state(view));
+    table.optional_field("Reason", because);
     table.optional_field("Held", status.node.on_hold.then(|| Line::styled(BAD, HOLD_NOTICE)));
     table.field("When", &view.trigger);
     table.optional_field("Not before", schedule.and_then(|it| it.start).map(|at| words::instant_and_relative(at, now)));

@@ -1,0 +1,141 @@
+"""Starting, following and terminating workflows on a real Conductor."""
+
+import threading
+from collections import Counter
+from dataclasses import replace
+
+from harness import Proxy, Reply, eventually, schedule
+from harness.gateway import Gateway
+
+YEARLY = "0 0 9 1 1 *"
+
+
+def run_now(node, name):
+    return node.post(f"/api/v1/schedules/{name}/run")["id"]
+
+
+def once(node, run_id, state):
+    def reached():
+        run = node.get(f"/api/v1/runs/{run_id}")
+        assert run["state"] == state, run
+        return run
+
+    return eventually(reached, f"the run to be {state}")
+
+
+def check_one_workflow_a_slot(node, conductor, name):
+    node.scheduler.on("PUT", name, "/pause")
+    runs = eventually(lambda: (runs := node.runs(name)) and {run["state"] for run in runs} == {"succeeded"} and runs)
+    workflows = conductor.workflows(name)
+    assert sorted((each["input"]["_executionId"], each["workflowId"]) for each in workflows) == sorted(
+        (run["id"], run["workflowId"]) for run in runs
+    )
+    slots = Counter(each["input"]["_scheduledTime"] for each in workflows)
+    assert slots == Counter(range(min(slots), max(slots) + 1, 1000))
+
+
+def test_a_start_has_the_request_and_the_five_inputs(start_node, conductor):
+    node, name = start_node("--conductor-url", conductor.url), conductor.define_workflow("injected", None)
+    request = {"name": name, "version": 1, "correlationId": "${scheduledTime}", "priority": 7, "input": {"a": None}}
+    node.scheduler.save(schedule("tick") | {"zoneId": "Europe/Berlin", "startWorkflowRequest": request})
+    record = eventually(lambda: node.scheduler.executions("state IN (EXECUTED)"), "a start")[0]
+    workflow = conductor.workflow(record["workflowId"])
+    assert (workflow["correlationId"], workflow["priority"], workflow["status"]) == ("${scheduledTime}", 7, "RUNNING")
+    assert workflow["input"] == {
+        "a": None,
+        "_startedByScheduler": "tick",
+        "_scheduledTime": record["scheduledTime"],
+        "_executedTime": record["executionTime"],
+        "_executionId": record["executionId"],
+        "_schedulerCron": "* * * * * * Europe/Berlin",
+    }
+    assert workflow["createTime"] >= record["scheduledTime"]
+
+
+def test_a_workflow_is_followed_to_its_end(start_node, conductor):
+    node = start_node("--conductor-url", conductor.api)
+    endings = {"completes": "COMPLETED", "fails": "FAILED", "is_stopped": None}
+    names = [*(conductor.define_workflow(name, ending) for name, ending in endings.items()), "unregistered"]
+    node.apply(*(schedule(name, YEARLY, overlap="skip") for name in names))
+    completes, fails, is_stopped, unregistered = (run_now(node, name) for name in names)
+
+    workflow_id = once(node, is_stopped, "running")["workflowId"]
+    node.kill()
+    conductor.http.delete(f"/workflow/{workflow_id}", params={"reason": "by hand"}).raise_for_status()
+    node.start()
+    assert "by hand" in once(node, is_stopped, "cancelled")["reason"]
+    once(node, completes, "succeeded")
+    assert "FAILED" in once(node, fails, "failed")["reason"]
+    refused = once(node, unregistered, "failed")
+    assert (refused["attempts"], "404" in refused["reason"]) == (1, True)
+    states = {record["scheduleName"]: record["state"] for record in node.scheduler.executions()}
+    assert states == dict.fromkeys(endings, "EXECUTED") | {"unregistered": "FAILED"}
+
+
+def test_cancel_replace_and_time_out_terminate_the_workflow(start_node, conductor):
+    node = start_node("--conductor-url", conductor.api)
+    policies = {"cancelled": {"overlap": "skip"}, "replaced": {"overlap": "replace"}, "too_slow": {"timeout": "PT5S"}}
+    node.apply(*(schedule(conductor.define_workflow(name, None), YEARLY, **each) for name, each in policies.items()))
+    cancelled, replaced, too_slow = (run_now(node, name) for name in policies)
+
+    once(node, cancelled, "running")
+    node.post(f"/api/v1/runs/{cancelled}/cancel")
+    once(node, replaced, "running")
+    successor = once(node, run_now(node, "replaced"), "running")
+    ended = [once(node, cancelled, "cancelled"), once(node, replaced, "cancelled"), once(node, too_slow, "failed")]
+    first, second, third = (conductor.workflow(run["workflowId"]) for run in ended)
+    assert {first["status"], second["status"], third["status"]} == {"TERMINATED"}
+    assert "timed out" in third["reasonForIncompletion"]
+    assert second["endTime"] <= conductor.workflow(successor["workflowId"])["createTime"]
+
+
+def test_lost_replies_double_no_slot(start_node, conductor, stack):
+    proxy, name = stack.enter_context(Proxy(conductor.port)), conductor.define_workflow("lost_replies")
+    proxy.lose_replies(3, to=b"POST /api/workflow HTTP")
+    node = start_node("--conductor-url", proxy.url(conductor.api))
+    node.apply(schedule(name) | {"startWorkflowRequest": {"name": name, "correlationId": "the same for all"}})
+    eventually(lambda: proxy.replies_lost == 3, "three lost replies")
+    check_one_workflow_a_slot(node, conductor, name)
+
+
+def test_a_kill_in_mid_start_neither_doubles_nor_loses_a_slot(start_node, conductor, stack):
+    gateway, name = stack.enter_context(Gateway(conductor)), conductor.define_workflow("killed")
+    node = start_node("--conductor-url", gateway.url)
+    node.apply(schedule(name, catchup="all"))
+    for reaches_conductor in (True, False):
+        killed = threading.Event()
+
+        def kill(request, reaches_conductor=reaches_conductor, killed=killed):
+            if request.path != "/api/workflow" or killed.is_set():
+                return gateway.forward(request)
+            reply = gateway.forward(request) if reaches_conductor else Reply()
+            node.kill()
+            killed.set()
+            return replace(reply, hang_up=True)
+
+        gateway.on("/api/workflow", kill)
+        eventually(killed.is_set, "a start")
+        node.start()
+    check_one_workflow_a_slot(node, conductor, name)
+
+
+def test_it_logs_in_with_a_key_and_again_when_the_token_expires(start_node, conductor, stack):
+    gateway, name = stack.enter_context(Gateway(conductor, "s3cret-value")), conductor.define_workflow("logged_in")
+    login = {"DOWNBEAT_CONDUCTOR_KEY": "key", "DOWNBEAT_CONDUCTOR_SECRET": "s3cret-value"}
+    node = start_node("--conductor-url", gateway.url, env=login)
+    node.apply(schedule(name, YEARLY))
+    for token in ("first", "first", "second"):
+        gateway.token = token
+        once(node, run_now(node, name), "succeeded")
+    assert (len(gateway.requests("/api/token")), len(conductor.workflows(name))) == (2, 3)
+
+    node.env["DOWNBEAT_CONDUCTOR_SECRET"] = "wrong-s3cret"
+    node.restart()
+    run_id = run_now(node, name)
+    reason = eventually(lambda: node.get(f"/api/v1/runs/{run_id}")["reason"], "the refusal")
+    assert ("401" in reason, "s3cret" in reason + node.log) == (True, False)
+
+    # Open-source Conductor has no login, and a key does no harm there.
+    node.arguments = ["--conductor-url", conductor.api]
+    node.restart()
+    once(node, run_now(node, name), "succeeded")

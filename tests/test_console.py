@@ -245,13 +245,14 @@ def test_schedules_are_searched_and_paged_by_keyboard(node, receiver, page):
 
 
 def test_a_large_store_is_estimated_from_a_sample(node, receiver, page):
-    hour = (datetime.now(UTC).hour + 12) % 24
-    daily = (schedule(f"job-{n}", f"0 0 {hour} * * *", receiver.url) | {"paused": n % 2 == 0} for n in range(5000))
-    node.apply(*daily)
+    """Half are paused, and the rest have 20 slots each, at times too varied to count them all."""
+    hours = ",".join(str((datetime.now(UTC).hour + ahead) % 24) for ahead in range(2, 22))
+    crons = (f"{n % 60} {n // 60 % 60} {hours} * * *" for n in range(5000))
+    node.apply(*(schedule(f"job-{n}", cron, receiver.url) | {"paused": n % 2 == 0} for n, cron in enumerate(crons)))
     page.goto(node.url)
     expect(page.locator(".figures dd").first).to_have_text("5,000")
     about = re.search(r"About ([\d,]+) slots.*estimated", page.locator("#load").inner_text())
-    assert about and 2400 < int(about[1].replace(",", "")) < 2600
+    assert about and int(about[1].replace(",", "")) == pytest.approx(2500 * 20, rel=0.1)
 
 
 def test_markup_stays_text_and_no_page_scrolls_sideways_on_a_phone(node, receiver, page):

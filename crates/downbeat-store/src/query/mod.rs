@@ -21,7 +21,7 @@ pub use self::directory::ScheduleSort;
 pub use self::events::{TraceEntry, WaitingEvent};
 pub use self::executions::{ExecutionSearch, ExecutionSort};
 pub use self::history::{AuditEntry, RunFilter};
-pub use self::overview::{OVERDUE_AFTER, Sample, Trouble, Troubles};
+pub use self::overview::{Load, OVERDUE_AFTER, Sample, Trouble, Troubles};
 pub use self::paging::{Page, Scope};
 pub use self::schedules::StoredSchedule;
 pub(crate) use self::schedules::calendars_named;

@@ -4,10 +4,12 @@
 use std::time::Duration;
 
 use downbeat_core::Time;
+use downbeat_core::cron::Dst;
 use downbeat_core::key::ScheduleKey;
 use downbeat_core::run::{Cause, Detail, RunState};
 use downbeat_core::run_id::RunId;
 use downbeat_core::schedule::Timer;
+use downbeat_core::time::millis;
 use downbeat_core::timetable::Timetable;
 use rustc_hash::FxHashMap;
 
@@ -23,6 +25,9 @@ use crate::tables::schedules::{self, Standing};
 const MOST_SAMPLED: usize = 4200;
 /// How many runs are read to find those in trouble, or to tell how late starts are.
 const RUNS_EXAMINED: usize = 2000;
+/// The effort spent on the load, in hours that a schedule has a slot in. It is checked after each of the passes.
+const MOST_HOURS_COUNTED: usize = 6000;
+const PASSES: usize = 16;
 const MOST_TROUBLES: usize = 12;
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -37,6 +42,14 @@ pub struct Sample {
     pub size: usize,
     /// How many schedules each stands for; nothing if they are all here.
     pub scale: Option<f64>,
+}
+
+/// How many slots come due in each of 24 hours.
+#[derive(Clone, Copy, Debug)]
+pub struct Load {
+    pub start: Time,
+    pub hours: [u64; 24],
+    pub is_estimate: bool,
 }
 
 /// The runs of one schedule that went wrong in one way.
@@ -72,23 +85,34 @@ impl Sample {
         self.scale.map_or(count, |scale| (count as f64 * scale).round() as u64)
     }
 
-    /// The slots after `now` in each of 24 hours, the first of which starts at `start`.
-    pub fn slots_by_hour(&self, start: Time, now: Time) -> [u64; 24] {
-        let mut total = [0; 24];
-        let mut by_cron = FxHashMap::default();
-        for Standing { revision, state } in self.schedules.iter().filter(|standing| !standing.state.paused) {
-            let schedule = &revision.schedule;
-            let count = || slots_by_hour(state.timetable(schedule), start, now);
-            let hours = match (&*schedule.timers, schedule.start.or(schedule.end)) {
-                ([Timer::Cron(cron, zone)], None) => {
-                    let dst = schedule.policies.dst;
-                    *by_cron.entry((cron.text(), zone.name(), dst.gap as u8, dst.repeat as u8)).or_insert_with(count)
-                }
-                _ => count(),
-            };
-            total.iter_mut().zip(hours).for_each(|(sum, slots)| *sum += slots);
+    /// The slots after `now`. Where the schedules are many, busy and unalike, only some passes over them are made.
+    pub fn load(&self, now: Time) -> Load {
+        let start = now - Duration::from_millis(now.millis().unsigned_abs() % millis(HOUR).unsigned_abs());
+        let (mut total, mut by_cron) = ([0; 24], FxHashMap::default());
+        let (mut passes, mut counted, mut effort) = (0, 0, 0);
+        while passes < PASSES && effort < MOST_HOURS_COUNTED {
+            for Standing { revision, state } in self.schedules.iter().skip(passes).step_by(PASSES) {
+                let schedule = &revision.schedule;
+                let mut count = || {
+                    let hours = slots_by_hour(state.timetable(schedule), start, now);
+                    effort += hours.iter().filter(|&&slots| slots > 0).count();
+                    hours
+                };
+                let hours = match (&*schedule.timers, schedule.start.or(schedule.end), schedule.policies.dst) {
+                    _ if state.paused => [0; 24],
+                    ([Timer::Cron(cron, zone)], None, Dst { gap, repeat }) => {
+                        *by_cron.entry((cron.text(), zone.name(), gap as u8, repeat as u8)).or_insert_with(count)
+                    }
+                    _ => count(),
+                };
+                total.iter_mut().zip(hours).for_each(|(sum, slots)| *sum += slots);
+                counted += 1;
+            }
+            passes += 1;
         }
-        total.map(|slots| self.scaled(slots))
+        let all = self.schedules.len() as u64;
+        let hours = total.map(|slots| self.scaled(slots * all / counted.max(1)));
+        Load { start, hours, is_estimate: self.scale.is_some() || counted < all }
     }
 }
 

@@ -79,7 +79,7 @@ pub async fn get(app: web::Data<App>, Caller { scope, .. }: Caller, page: Page) 
             unlisted: total - concerns.len(),
             concerns,
             lateness: Plot::lateness(reader.lateness(&scope, now)?, now),
-            load: Plot::load(now, sample.scale.is_some(), |start| sample.slots_by_hour(start, now)),
+            load: Plot::load(sample.load(now)),
             latest: reader
                 .runs(&RunFilter { scope, ..RunFilter::default() }, None, LATEST_RUNS)?
                 .items

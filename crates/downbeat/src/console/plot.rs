@@ -5,6 +5,7 @@ use std::time::Duration;
 use askama::Template;
 use downbeat_core::Time;
 use downbeat_core::zone::Zone;
+use downbeat_engine::store::query::Load;
 
 use super::times::Format;
 use super::words::{counted, length, number};
@@ -75,10 +76,7 @@ impl Plot {
         })
     }
 
-    /// `count` gives the slots in each hour from the time that it is handed.
-    pub fn load(now: Time, is_estimate: bool, count: impl FnOnce(Time) -> [u64; 24]) -> Option<Plot> {
-        let start = floor(now, HOUR);
-        let hours = count(start);
+    pub fn load(Load { start, hours, is_estimate }: Load) -> Option<Plot> {
         let most = hours.into_iter().max().filter(|&most| most > 0)?;
         let step = round_step(most.div_ceil(4));
         let steps = most.div_ceil(step);
@@ -168,9 +166,10 @@ mod tests {
 
     #[test]
     fn the_load_scale_has_round_lines_above_the_busiest_hour() {
-        let plot = Plot::load(Time::EPOCH, false, |_| [1700; 24]).unwrap();
+        let load = |slots| Plot::load(Load { start: Time::EPOCH, hours: [slots; 24], is_estimate: false });
+        let plot = load(1700).unwrap();
         assert_eq!(plot.lines, ["0", "500", "1k", "1.5k", "2k"]);
         assert_eq!(plot.columns[0].front, 85.0);
-        assert!(Plot::load(Time::EPOCH, false, |_| [0; 24]).is_none());
+        assert!(load(0).is_none());
     }
 }

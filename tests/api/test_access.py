@@ -1,0 +1,168 @@
+"""Who may do what: tokens, roles, scopes, and browsers on loopback."""
+
+import re
+import ssl
+
+import httpx
+import pytest
+
+from harness import Certificates, Node, cloud_event, document, eventually, http_target, schedule
+
+YEARLY = "0 0 0 1 1 *"
+SOME_RUN = "01a2d6a0-de2f-7000-869c-3212eb8f76be"
+TOKENS = """
+[tokens]
+ops = { role = "admin", value = "admin-token" }
+viewer = { role = "read", file = "read.txt" }
+shop = { role = "publish", env = "SHOP_TOKEN" }
+team = { role = "admin", value = "team-token", prefixes = ["a-", "test.a-"] }
+"""
+PUBLIC = {"GET /health", "GET /ready", "POST /api/token"}
+PUBLISHING = {"POST /api/v1/events", "OPTIONS /api/v1/events"}
+
+
+@pytest.fixture
+def start_guarded(start_node):
+    files = {"downbeat.toml": TOKENS, "read.txt": "read-token\r\n"}
+    return lambda **options: start_node(
+        "--config", "downbeat.toml", files=files, env={"SHOP_TOKEN": "publish-token"}, **options
+    )
+
+
+def bearer(name):
+    return {"Authorization": f"Bearer {name}-token"}
+
+
+def routes(node, headers=None):
+    """Each route that needs access, with the roles that have it."""
+    for path, methods in node.call("GET", "/api/v1/openapi.json", headers=headers)["paths"].items():
+        for method in map(str.upper, methods):
+            route, address = f"{method} {path}", re.sub(r"{\w+}", SOME_RUN, path)
+            if route not in PUBLIC:
+                role = "publish" if route in PUBLISHING else "read" if method == "GET" else "admin"
+                yield method, address, {role, "admin"}
+
+
+def test_every_route_admits_exactly_its_roles(start_guarded):
+    node = start_guarded()
+    walked = list(routes(node, bearer("read")))
+    assert len(walked) > 30
+    for method, path, allowed in walked:
+        for headers in ({}, bearer("wrong"), {"X-Authorization": ""}):
+            assert node.http.request(method, path, headers=headers).status_code == 401, (method, path, headers)
+        for role in ("read", "publish", "admin"):
+            status = node.http.request(method, path, headers=bearer(role)).status_code
+            assert status < 500 and status != 401 and (status != 403) == (role in allowed), (method, path, role, status)
+    assert node.get("/health") and node.get("/ready")
+
+
+def test_without_tokens_no_route_serves_another_site(node):
+    hostile = [
+        {"Origin": "http://other.example"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site", "Origin": "http://127.0.0.1:1"},
+        {"Host": "rebound.example"},
+        {"Host": "localhost.rebound.example", "Sec-Fetch-Site": "same-origin"},
+    ]
+    for method, path, _ in routes(node):
+        for headers in hostile:
+            assert node.http.request(method, path, headers=headers).status_code == 403, (method, path, headers)
+    friendly = [{"Origin": node.url}, {"Sec-Fetch-Site": "same-origin"}, {"Host": "LocalHost"}, {"Host": "[::1]:80"}]
+    for headers in friendly:
+        node.call("POST", "/api/v1/release", headers=headers)
+    assert node.call("GET", "/ready", headers={"Host": "pod.example"})
+    assert node.http.post("/api/token", json={"keyId": "a", "keySecret": "b"}).status_code == 404
+
+
+def test_tokens_also_come_as_conductor_and_webhooks_send_them(start_guarded, receiver):
+    node = start_guarded()
+    assert node.http.post("/api/token", json={"keyId": "a", "keySecret": "wrong"}).status_code == 401
+    login = {"X-Authorization": node.post("/api/token", {"keyId": "a", "keySecret": "admin-token"})["token"]}
+    hears = document("hears", {"on": {"any": []}}, target=http_target(receiver.url, completion="callback"))
+    node.call("POST", "/api/v1/apply", hears, headers=login)
+
+    event = cloud_event("ping")
+    assert node.http.post("/api/v1/events?access_token=read-token", json=event).status_code == 403
+    node.call("POST", "/api/v1/events?access_token=publish-token", event, headers={"Origin": "grid.example"})
+    assert node.http.get("/api/v1/runs?access_token=admin-token").status_code == 401
+
+    start = receiver.wait_for(1)[0].headers
+    assert node.http.get("/api/v1/runs", headers={"X-Authorization": start["ce-callbacktoken"]}).status_code == 401
+    assert node.http.post(start["ce-callbackurl"], json={"state": "failed"}, headers=bearer("team")).status_code == 404
+    assert node.call("POST", start["ce-callbackurl"], {"state": "succeeded"}, headers=login)["state"] == "succeeded"
+    assert [entry["actor"] for entry in node.call("GET", "/api/v1/audit", headers=login)["items"]] == ["ops"]
+    assert "-token" not in node.log
+
+
+def test_a_scope_limits_reads_lists_and_writes(start_guarded, store, receiver):
+    node = start_guarded(store=store)
+    node.http.headers.update(bearer("admin"))
+    inside, outside = ["a-1", "a-2", "test.a-waits"], ["A-1", "a", "a.", "b-1", "test.b-waits"]
+    waits = {"on": {"all": [{"with": {"type": "ping"}}, {"with": {"type": "pong"}}]}}
+    definitions = [
+        document(name[5:], waits) if name.startswith("test.") else schedule(name, YEARLY, receiver.url)
+        for name in inside + outside
+    ]
+    calendars = [{"calendar": {"name": name, "dates": ["2040-01-01"]}} for name in ("a-closed", "b-closed")]
+    node.post("/api/v1/apply?set=a-mixed", definitions + calendars)
+    own_run, other_run = (node.post(f"/api/v1/schedules/{name}/run")["id"] for name in ("a-1", "b-1"))
+    node.post("/api/v1/schedules/b-1/pause")
+    node.send(cloud_event("ping", id="shared"), cloud_event("unheard"))
+    eventually(lambda: node.items("/api/v1/set-aside"), "the sample of an unmatched event")
+    before = node.items("/api/v1/audit")
+
+    node.http.headers.update(bearer("team"))
+    seen = {
+        ("schedules", "name"): inside,
+        ("runs", "id"): [own_run],
+        ("calendars", "name"): ["a-closed"],
+        ("correlations", "schedule"): ["test.a-waits"],
+        ("set-aside", "id"): [],
+        ("audit", "subject"): ["a-1", *inside[::-1], "a-closed"],
+    }
+    for (kind, field), expected in seen.items():
+        assert [item[field] for item in node.items(f"/api/v1/{kind}", limit=1)] == expected
+    assert node.items("/api/v1/schedules", paused="true") == []
+    assert [outcome["schedule"] for outcome in node.get("/api/v1/events/shared")["outcomes"]] == ["test.a-waits"]
+
+    year = {"from": "2020-01-01T00:00:00Z", "to": "2020-01-01T00:00:00Z"}
+    refused = [
+        *(("GET", f"schedules/b-1{rest}", None) for rest in ("", "/preview", "/backfill")),
+        *(("GET", f"{kind}?schedule=b-1", None) for kind in ("runs", "audit", "correlations")),
+        *(("POST", f"schedules/b-1/{action}", None) for action in ("pause", "resume", "run")),
+        *(("DELETE", path, None) for path in ("schedules/b-1", f"schedules/b-1/backfill/{own_run}", "calendars/b-closed")),
+        ("POST", "schedules/b-1/backfill", year),
+        ("POST", "apply", [schedule("a-3"), schedule("b-2")]),
+        ("POST", "apply?dryRun=true", schedule("b-1")),
+        ("POST", "apply", calendars[1]),
+        ("POST", "apply", schedule("a-3", target={"workflow": {"name": "test.b-waits"}})),
+        ("POST", "apply", schedule("a-3") | {"startWorkflowRequest": {"name": "test.b-waits"}}),
+        ("POST", "apply?set=b-set", schedule("a-3")),
+        ("POST", "apply?set=a-mixed&prune=true", schedule("a-3")),
+        ("POST", "events", cloud_event("pong")),
+        ("POST", "hold", None),
+    ]
+    for method, path, body in refused:
+        assert node.http.request(method, f"/api/v1/{path}", json=body).status_code == 403, path
+    for method, rest in (("GET", ""), ("POST", "/cancel"), ("POST", "/retry")):
+        assert node.http.request(method, f"/api/v1/runs/{other_run}{rest}").status_code == 404
+    assert node.post("/api/v1/runs/cancel", {"ids": [other_run]})["items"][0]["problem"]["status"] == 404
+    assert node.call("GET", "/api/v1/audit", headers=bearer("admin"))["items"] == before
+
+    node.post("/api/v1/apply?set=a-own&prune=true", schedule("a-3", YEARLY, target={"workflow": {"name": "test.a-waits"}}))
+    node.send(cloud_event("a-pong"))
+
+
+def test_it_serves_https(stack):
+    node = Node(token="tls-token")
+    stack.callback(node.close)
+    files = Certificates(node.home)
+    node.arguments = ["--tls-cert", files.certificate, "--tls-key", files.key]
+    trust = ssl.create_default_context(cafile=files.ca)
+    plain = node.http
+    node.http = httpx.Client(base_url=f"https://{node.address}", headers=plain.headers, verify=trust, trust_env=False)
+    node.start()
+    assert node.items("/api/v1/schedules") == []
+    with plain, pytest.raises(httpx.TransportError):
+        plain.get("/health")

@@ -60,7 +60,7 @@ impl Access {
     }
 
     /// A browser sends cookies, and reaches loopback, on any page's behalf. It never adds a token by itself.
-    fn identify(&self, request: &HttpRequest, token: Option<&str>, may_follow_link: bool) -> Result<Caller, Problem> {
+    fn identify(&self, request: &HttpRequest, token: Option<&str>, only_reads: bool) -> Result<Caller, Problem> {
         if let Some(token) = token.filter(|_| !self.is_open()) {
             return self.holder_of(token).cloned().ok_or_else(wrong_token);
         }
@@ -69,9 +69,11 @@ impl Access {
             &self.local
         } else {
             let advice = "a token is needed: send it as Authorization: Bearer TOKEN, or give the command --token";
-            self.session_holder(request).ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, advice))?
+            // Conductor's API makes changes on GET, and over plain HTTP a browser does not say who caused a GET.
+            let holder = self.session_holder(request).filter(|_| only_reads || !request.method().is_safe());
+            holder.ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, advice))?
         };
-        if !(may_follow_link && site::follows_link_to_page(request)) {
+        if !(only_reads && site::follows_link_to_page(request)) {
             refuse_cross_site(request)?;
         }
         Ok(caller.clone())

@@ -42,9 +42,8 @@ impl Access {
         hasher.update(token.hash.as_bytes()).update(&expiry.to_le_bytes()).finalize()
     }
 
-    /// `Lax`, so that a link in an alert opens without a second login. No other site's request gets further than that.
     fn cookie(&self, value: String) -> Cookie<'static> {
-        let cookie = Cookie::build(COOKIE, value).path("/").http_only(true).same_site(SameSite::Lax);
+        let cookie = Cookie::build(COOKIE, value).path("/").http_only(true).same_site(SameSite::Strict);
         cookie.secure(self.public_url.scheme() == "https").finish()
     }
 }

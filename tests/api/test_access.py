@@ -18,6 +18,20 @@ shop = { role = "publish", env = "SHOP_TOKEN" }
 team = { role = "admin", value = "team-token", prefixes = ["a-", "test.a-"] }
 """
 PUBLIC = {"GET /health", "GET /ready", "POST /api/token"}
+# Conductor's API and the console are not in the OpenAPI document. True marks what makes a change.
+OTHER_ROUTES = {
+    "/api/scheduler/schedules": {"GET": False, "POST": True},
+    "/api/scheduler/schedules/{name}": {"GET": False, "DELETE": True},
+    "/api/scheduler/schedules/{name}/tags": {"GET": False, "PUT": True, "DELETE": True},
+    **{f"/api/scheduler/schedules/{{name}}/{verb}": {"GET": True, "PUT": True} for verb in ("pause", "resume")},
+    **{f"/api/scheduler/bulk/{verb}": {"PUT": True} for verb in ("pause", "resume")},
+    **{f"/api/scheduler/admin/{verb}": {"GET": True} for verb in ("pause", "resume", "requeue")},
+    **{f"/api/{path}": {"GET": False} for path in ("scheduler/nextFewSchedules", "scheduler/search/executions", "version")},
+    **{f"/{page}": {"GET": False} for page in ("", "find", "schedules", "schedules/{name}", "runs", "runs/{id}")},
+    **{f"/{page}": {"GET": False} for page in ("events", "nodes")},
+    **{f"/schedules/{{name}}/{verb}": {"POST": True} for verb in ("pause", "resume", "run", "backfill", "stop", "delete")},
+    **{path: {"POST": True} for path in ("/runs/{id}/cancel", "/runs/{id}/retry", "/events/{id}/replay", "/editor")},
+}
 PUBLISHING = {"POST /api/v1/events", "OPTIONS /api/v1/events"}
 
 
@@ -35,23 +49,30 @@ def bearer(name):
 
 def routes(node, headers=None):
     """Each route that needs access, with the roles that have it."""
-    for path, methods in node.call("GET", "/api/v1/openapi.json", headers=headers)["paths"].items():
-        for method in map(str.upper, methods):
-            route, address = f"{method} {path}", re.sub(r"{\w+}", SOME_RUN, path)
-            if route not in PUBLIC:
-                role = "publish" if route in PUBLISHING else "read" if method == "GET" else "admin"
-                yield method, address, {role, "admin"}
+    documented = node.call("GET", "/api/v1/openapi.json", headers=headers)["paths"]
+    own = {path: {method.upper(): method != "get" for method in methods} for path, methods in documented.items()}
+    for path, methods in (own | OTHER_ROUTES).items():
+        for method, changes in methods.items():
+            if (route := f"{method} {path}") not in PUBLIC:
+                role = "publish" if route in PUBLISHING else "admin" if changes else "read"
+                yield method, re.sub(r"{\w+}", SOME_RUN, path), {role, "admin"}
+
+
+def answer(node, method, path, headers):
+    """The status, where being sent to the console's login counts as 401."""
+    reply = node.http.request(method, path, headers=headers)
+    return 401 if reply.headers.get("Location", "").startswith("/login") else reply.status_code
 
 
 def test_every_route_admits_exactly_its_roles(start_guarded):
     node = start_guarded()
     walked = list(routes(node, bearer("read")))
-    assert len(walked) > 30
+    assert len(walked) > 70
     for method, path, allowed in walked:
         for headers in ({}, bearer("wrong"), {"X-Authorization": ""}):
-            assert node.http.request(method, path, headers=headers).status_code == 401, (method, path, headers)
+            assert answer(node, method, path, headers) == 401, (method, path, headers)
         for role in ("read", "publish", "admin"):
-            status = node.http.request(method, path, headers=bearer(role)).status_code
+            status = answer(node, method, path, bearer(role))
             assert status < 500 and status != 401 and (status != 403) == (role in allowed), (method, path, role, status)
     assert node.get("/health") and node.get("/ready")
 
@@ -67,7 +88,7 @@ def test_without_tokens_no_route_serves_another_site(node):
     ]
     for method, path, _ in routes(node):
         for headers in hostile:
-            assert node.http.request(method, path, headers=headers).status_code == 403, (method, path, headers)
+            assert answer(node, method, path, headers) == 403, (method, path, headers)
     friendly = [{"Origin": node.url}, {"Sec-Fetch-Site": "same-origin"}, {"Host": "LocalHost"}, {"Host": "[::1]:80"}]
     for headers in friendly:
         node.call("POST", "/api/v1/release", headers=headers)
@@ -152,6 +173,24 @@ def test_a_scope_limits_reads_lists_and_writes(start_guarded, store, receiver):
 
     node.post("/api/v1/apply?set=a-own&prune=true", schedule("a-3", YEARLY, target={"workflow": {"name": "test.a-waits"}}))
     node.send(cloud_event("a-pong"))
+
+
+def test_a_console_session_opens_pages_and_serves_no_other_site(start_guarded):
+    node = start_guarded()
+    assert node.http.get("/schedules").headers["Location"].startswith("/login")
+    assert "Set-Cookie" not in node.http.post("/login", data={"token": "publish-token"}).headers
+    cookie, *attributes = node.http.post("/login", data={"token": "admin-token"}).headers["Set-Cookie"].split("; ")
+    assert {"HttpOnly", "SameSite=Strict"} <= set(attributes) and "admin-token" not in cookie
+    node.http.cookies.clear()
+
+    def status(method, path, cookie=cookie, **headers):
+        return node.http.request(method, path, headers={"Cookie": cookie, **headers}).status_code
+
+    assert status("GET", "/schedules") == 200
+    assert status("POST", "/api/v1/hold", Origin=node.url) == 204
+    assert status("POST", "/api/v1/hold", Origin="http://127.0.0.1:1") == 403
+    assert status("GET", "/api/scheduler/admin/resume") == 401
+    assert status("GET", "/api/v1/runs", cookie.replace("=", "=9")) == 401
 
 
 def test_it_serves_https(stack):

@@ -33,7 +33,7 @@ impl Write for OneLine {
     fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
         let mut line = String::with_capacity(entry.len());
         for character in String::from_utf8_lossy(entry).trim_end_matches('\n').chars() {
-            if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            if crate::terminal::is_active(character) {
                 // This spelling is also JSON's.
                 line += &format!("\\u{:04x}", u32::from(character));
             } else {

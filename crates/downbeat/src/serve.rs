@@ -50,7 +50,7 @@ pub fn run(arguments: &ServeArgs) -> ExitCode {
 fn report(error: &dyn std::fmt::Display, format: LogFormat) {
     match format {
         LogFormat::Json => tracing::error!("{error}"),
-        LogFormat::Text => eprintln!("error: {error}"),
+        LogFormat::Text => crate::terminal::error(error),
     }
 }
 

@@ -85,7 +85,7 @@ pub fn inert(text: &str) -> String {
     shown
 }
 
-fn is_active(c: char) -> bool {
+pub fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

@@ -26,10 +26,16 @@ OTHER_ROUTES = {
     **{f"/api/scheduler/schedules/{{name}}/{verb}": {"GET": True, "PUT": True} for verb in ("pause", "resume")},
     **{f"/api/scheduler/bulk/{verb}": {"PUT": True} for verb in ("pause", "resume")},
     **{f"/api/scheduler/admin/{verb}": {"GET": True} for verb in ("pause", "resume", "requeue")},
-    **{f"/api/{path}": {"GET": False} for path in ("scheduler/nextFewSchedules", "scheduler/search/executions", "version")},
+    **{
+        f"/api/{path}": {"GET": False}
+        for path in ("scheduler/nextFewSchedules", "scheduler/search/executions", "version")
+    },
     **{f"/{page}": {"GET": False} for page in ("", "find", "schedules", "schedules/{name}", "runs", "runs/{id}")},
     **{f"/{page}": {"GET": False} for page in ("events", "nodes")},
-    **{f"/schedules/{{name}}/{verb}": {"POST": True} for verb in ("pause", "resume", "run", "backfill", "stop", "delete")},
+    **{
+        f"/schedules/{{name}}/{verb}": {"POST": True}
+        for verb in ("pause", "resume", "run", "backfill", "stop", "delete")
+    },
     **{path: {"POST": True} for path in ("/runs/{id}/cancel", "/runs/{id}/retry", "/events/{id}/replay", "/editor")},
 }
 PUBLISHING = {"POST /api/v1/events", "OPTIONS /api/v1/events"}
@@ -152,7 +158,10 @@ def test_a_scope_limits_reads_lists_and_writes(start_guarded, store, receiver):
         *(("GET", f"schedules/b-1{rest}", None) for rest in ("", "/preview", "/backfill")),
         *(("GET", f"{kind}?schedule=b-1", None) for kind in ("runs", "audit", "correlations")),
         *(("POST", f"schedules/b-1/{action}", None) for action in ("pause", "resume", "run")),
-        *(("DELETE", path, None) for path in ("schedules/b-1", f"schedules/b-1/backfill/{own_run}", "calendars/b-closed")),
+        *(
+            ("DELETE", path, None)
+            for path in ("schedules/b-1", f"schedules/b-1/backfill/{own_run}", "calendars/b-closed")
+        ),
         ("POST", "schedules/b-1/backfill", year),
         ("POST", "apply", [schedule("a-3"), schedule("b-2")]),
         ("POST", "apply?dryRun=true", schedule("b-1")),
@@ -171,7 +180,9 @@ def test_a_scope_limits_reads_lists_and_writes(start_guarded, store, receiver):
     assert node.post("/api/v1/runs/cancel", {"ids": [other_run]})["items"][0]["problem"]["status"] == 404
     assert node.call("GET", "/api/v1/audit", headers=bearer("admin"))["items"] == before
 
-    node.post("/api/v1/apply?set=a-own&prune=true", schedule("a-3", YEARLY, target={"workflow": {"name": "test.a-waits"}}))
+    node.post(
+        "/api/v1/apply?set=a-own&prune=true", schedule("a-3", YEARLY, target={"workflow": {"name": "test.a-waits"}})
+    )
     node.send(cloud_event("a-pong"))
 
 

@@ -15,9 +15,9 @@ CHECKS = [
 ]
 
 
-def test_replies_fit_the_openapi_document(start_node, store, receiver, tmp_path):
+def test_replies_fit_the_openapi_document(start_node, database, receiver, tmp_path):
     # Whatever definitions are generated, they can call nothing but the receiver.
-    node = start_node("--allowed-hosts", receiver.address, store=store, token="contract-token")
+    node = start_node("--allowed-hosts", receiver.address, store=database, token="contract-token")
     waits = {"on": {"all": [{"with": {"type": "ping"}}, {"with": {"type": "pong"}}]}}
     calendar = {"calendar": {"name": "closed", "dates": ["2040-01-02"]}}
     node.apply(schedule("known", "@daily", receiver.url), document("waits", waits), document("own", None), calendar)
@@ -26,7 +26,7 @@ def test_replies_fit_the_openapi_document(start_node, store, receiver, tmp_path)
     # Real names take some requests past the 404.
     known = {"/api/v1/schedules/{name}": "known", "/api/v1/runs/{id}": run["id"], "/api/v1/events/{id}": "known"}
     config = "".join(
-        f'[[operations]]\ninclude-path-regex = \'^{path.replace("{", ".").replace("}", ".")}\'\n'
+        f"[[operations]]\ninclude-path-regex = '^{path.replace('{', '.').replace('}', '.')}'\n"
         f'exclude-method = "DELETE"\nparameters = {{ "path.name" = "{value}", "path.id" = "{value}" }}\n'
         for path, value in known.items()
     )

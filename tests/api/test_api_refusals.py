@@ -73,7 +73,9 @@ def test_each_bad_request_is_explained_and_stores_nothing(start_node, store):
 def test_an_oversized_body_is_refused_before_it_is_sent(node):
     for path in ("apply", "events", "runs/retry"):
         with socket.create_connection(("127.0.0.1", node.port), timeout=60) as client:
-            client.sendall(f"POST /api/v1/{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {10**9}\r\n\r\n".encode())
+            client.sendall(
+                f"POST /api/v1/{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {10**9}\r\n\r\n".encode()
+            )
             assert client.recv(1000).startswith(b"HTTP/1.1 413")
 
 

@@ -56,7 +56,22 @@ def test_ten_thousand_apply_at_once_and_can_be_paged_and_searched(start_node, st
 
 def test_every_name_can_be_fetched_paused_and_deleted(start_node, store):
     node = start_node(store=store)
-    odd = ["a/b", "a/pause", "/", "100%", "%2F", "%2541", "a:b", " a b ", "a+b", "a?b#c", "{x}", "夜間", "search", "..."]
+    odd = [
+        "a/b",
+        "a/pause",
+        "/",
+        "100%",
+        "%2F",
+        "%2541",
+        "a:b",
+        " a b ",
+        "a+b",
+        "a?b#c",
+        "{x}",
+        "夜間",
+        "search",
+        "...",
+    ]
     node.apply(*(schedule(name, YEARLY) for name in odd))
     assert names(node.items(SCHEDULES, limit=1)) == sorted(odd)
     for name in odd:
@@ -100,7 +115,9 @@ def test_previews_show_daylight_saving_calendars_and_jitter(node):
     assert [slot["slot"] for slot in preview["slots"]] == [f"2040-01-0{day}T09:00:00Z" for day in (1, 2, 3)]
     assert "closed" in preview["slots"][1]["skipped"]
     for day, time in zip((1, 3), preview["times"], strict=True):
-        assert timedelta(0) < datetime.fromisoformat(time) - datetime(2040, 1, day, 9, tzinfo=UTC) <= timedelta(minutes=30)
+        assert (
+            timedelta(0) < datetime.fromisoformat(time) - datetime(2040, 1, day, 9, tzinfo=UTC) <= timedelta(minutes=30)
+        )
 
     assert node.items("/api/v1/calendars") == [{"name": "closed", "definition": calendar}]
     assert node.http.delete("/api/v1/calendars/closed").status_code == 409

@@ -43,7 +43,9 @@ def test_calls_keep_to_the_allow_list_and_follow_no_redirect(stack, start_node, 
 def test_secrets_go_only_to_their_hosts_and_are_never_shown(stack, start_node, receiver):
     other = stack.enter_context(Receiver())
     sources = {"inline": 'value = "hunter2-inline"', "filed": 'file = "key.txt"', "passed": 'env = "PASSED"'}
-    config = "".join(f'secrets.{name} = {{ {source}, hosts = ["{receiver.address}"] }}\n' for name, source in sources.items())
+    config = "".join(
+        f'secrets.{name} = {{ {source}, hosts = ["{receiver.address}"] }}\n' for name, source in sources.items()
+    )
     node = start_node(
         *("--config", "downbeat.toml", "--log-level", "debug"),
         files={"downbeat.toml": config, "key.txt": "hunter2-filed\n"},

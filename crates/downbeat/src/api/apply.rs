@@ -94,7 +94,7 @@ pub async fn list_calendars(caller: Caller, app: Data<App>) -> Reply<List<Calend
 }
 
 /// Delete a calendar that no schedule excludes
-#[utoipa::path(delete, path = "/api/v1/calendars/{name}", params(("name", Path)), responses((status = NO_CONTENT)))]
+#[utoipa::path(delete, path = "/api/v1/calendars/{name}", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
 pub async fn delete_calendar(admin: Admin, app: Data<App>, name: Path<String>) -> Result<HttpResponse, Problem> {
     admin.check(&name)?;
     app.engine.change(move |ledger| ledger.delete_calendar(&admin.name, &name)).await?;

@@ -73,7 +73,7 @@ pub async fn webhook_handshake(_: Publisher, app: Data<App>, request: HttpReques
 }
 
 /// Tell what became of an event
-#[utoipa::path(get, path = "/api/v1/events/{id}", params(("id", Path), TraceQuery), responses((status = OK, body = Trace)))]
+#[utoipa::path(get, path = "/api/v1/events/{id}", params(("id" = String, Path), TraceQuery), responses((status = OK, body = Trace)))]
 pub async fn trace_event(caller: Caller, app: Data<App>, id: Path<String>, query: Query<TraceQuery>) -> Reply<Trace> {
     let (id, wanted) = (id.clone(), id);
     let (mut outcomes, mut aside) =
@@ -113,7 +113,7 @@ pub async fn list_set_aside(caller: Caller, app: Data<App>, query: Query<SetAsid
 
 /// Take a set-aside event in again, once
 #[utoipa::path(
-    post, path = "/api/v1/set-aside/{id}/replay", params(("id", Path)),
+    post, path = "/api/v1/set-aside/{id}/replay", params(("id" = String, Path)),
     request_body(description = "A corrected event", content((Option<Object> = "application/cloudevents+json"))),
     responses((status = ACCEPTED, body = Accepted)),
 )]

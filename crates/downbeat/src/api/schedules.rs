@@ -24,7 +24,7 @@ pub async fn list_schedules(caller: Caller, app: Data<App>, query: Query<Schedul
 }
 
 /// Show a schedule, with its source
-#[utoipa::path(get, path = "/api/v1/schedules/{name}", params(("name", Path)), responses((status = OK, body = ScheduleDetail)))]
+#[utoipa::path(get, path = "/api/v1/schedules/{name}", params(("name" = String, Path)), responses((status = OK, body = ScheduleDetail)))]
 pub async fn get_schedule(caller: Caller, app: Data<App>, name: Path<String>) -> Reply<ScheduleDetail> {
     detail(&caller, &app, name.into_inner()).await.map(Json)
 }
@@ -37,7 +37,7 @@ pub async fn detail(caller: &Caller, app: &App, name: String) -> Result<Schedule
 }
 
 /// Delete a schedule and cancel its pending runs
-#[utoipa::path(delete, path = "/api/v1/schedules/{name}", params(("name", Path)), responses((status = NO_CONTENT)))]
+#[utoipa::path(delete, path = "/api/v1/schedules/{name}", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
 pub async fn delete_schedule(admin: Admin, app: Data<App>, name: Path<String>) -> Result<HttpResponse, Problem> {
     admin.check(&name)?;
     app.engine.change(move |ledger| ledger.delete(&admin.name, &name)).await?;
@@ -46,7 +46,7 @@ pub async fn delete_schedule(admin: Admin, app: Data<App>, name: Path<String>) -
 
 /// Pause a schedule
 #[utoipa::path(
-    post, path = "/api/v1/schedules/{name}/pause", params(("name", Path), PauseRequest),
+    post, path = "/api/v1/schedules/{name}/pause", params(("name" = String, Path), PauseRequest),
     request_body = Option<PauseRequest>, responses((status = OK, body = ScheduleDetail)),
 )]
 pub async fn pause_schedule(
@@ -65,7 +65,7 @@ pub async fn pause_schedule(
 
 /// Resume a schedule, from now or from another scheduler's last slot
 #[utoipa::path(
-    post, path = "/api/v1/schedules/{name}/resume", params(("name", Path)),
+    post, path = "/api/v1/schedules/{name}/resume", params(("name" = String, Path)),
     request_body = Option<ResumeRequest>, responses((status = OK, body = ScheduleDetail)),
 )]
 pub async fn resume_schedule(
@@ -85,7 +85,7 @@ pub async fn resume_schedule(
 }
 
 /// Start a run now, even while paused
-#[utoipa::path(post, path = "/api/v1/schedules/{name}/run", params(("name", Path)), responses((status = OK, body = RunView)))]
+#[utoipa::path(post, path = "/api/v1/schedules/{name}/run", params(("name" = String, Path)), responses((status = OK, body = RunView)))]
 pub async fn run_schedule(admin: Admin, app: Data<App>, name: Path<String>) -> Reply<RunView> {
     admin.check(&name)?;
     let actor = admin.actor();

@@ -40,7 +40,7 @@ pub async fn preview_cron(_: Caller, app: Data<App>, Query(query): Query<CronPre
 
 /// List a schedule's coming slots, with jitter and the ones that will be skipped, as if it were not paused
 #[utoipa::path(
-    get, path = "/api/v1/schedules/{name}/preview", params(("name", Path), PreviewQuery),
+    get, path = "/api/v1/schedules/{name}/preview", params(("name" = String, Path), PreviewQuery),
     responses((status = OK, body = SchedulePreview)),
 )]
 pub async fn preview_schedule(
@@ -67,7 +67,7 @@ pub async fn preview_schedule(
 
 /// Run a schedule's past slots, from and to inclusive
 #[utoipa::path(
-    post, path = "/api/v1/schedules/{name}/backfill", params(("name", Path)),
+    post, path = "/api/v1/schedules/{name}/backfill", params(("name" = String, Path)),
     request_body = BackfillRequest, responses((status = OK, body = BackfillView)),
 )]
 pub async fn start_backfill(
@@ -84,7 +84,7 @@ pub async fn start_backfill(
 
 /// Show the progress of a schedule's backfills and catch-ups
 #[utoipa::path(
-    get, path = "/api/v1/schedules/{name}/backfill", params(("name", Path)),
+    get, path = "/api/v1/schedules/{name}/backfill", params(("name" = String, Path)),
     responses((status = OK, body = List<BackfillView>)),
 )]
 pub async fn list_backfills(caller: Caller, app: Data<App>, name: Path<String>) -> Reply<List<BackfillView>> {

@@ -46,7 +46,7 @@ fn started(world: &World) -> Vec<Vec<String>> {
 }
 
 fn aside(world: &mut World, kind: AsideKind) -> Vec<SetAside> {
-    world.node().store.read(|reader| reader.set_aside(Some(kind), i64::MAX, 100)).unwrap()
+    world.node().store.read(|reader| reader.set_aside_page(Some(kind), &Default::default(), None, 100)).unwrap().items
 }
 
 fn fates(world: &mut World, id: &str) -> Vec<Fate> {
@@ -66,7 +66,8 @@ fn a_join_keeps_its_keys_apart_across_a_restart(mut world: World) {
     world.apply(join("order", json!({})));
     [half("paid", 1), half("paid", 2), half("shipped", 2)].into_iter().for_each(|event| world.publish(&[event]));
     world.start("10:00:10");
-    let waiting = world.node().store.read(|reader| reader.waiting(None, 0, 10)).unwrap();
+    let waiting =
+        world.node().store.read(|reader| reader.waiting_page(None, &Default::default(), None, 10)).unwrap().items;
     assert_eq!((waiting.len(), waiting[0].event.id()), (1, "paid-1"));
     assert!(waiting[0].awaiting.as_ref().unwrap().waits_for[0].contains("shipped"));
     world.publish(&[half("shipped", 1), half("paid", 1)]);

@@ -1,6 +1,7 @@
 //! The built-in runner as a target: the host that it runs on, and what its endings mean for the run.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use downbeat_core::event::Event;
@@ -22,6 +23,8 @@ use crate::courier::Health;
 use crate::outbound::{explain, read_body};
 
 const MOST_PROGRAMS: usize = 4096;
+/// A workflow that ends sooner than this is written once.
+const SHOWN_AS_RUNNING_AFTER: Duration = Duration::from_millis(500);
 const REST: Duration = Duration::from_millis(250);
 
 /// Compiled documents.
@@ -44,7 +47,8 @@ impl Targets {
                 return Attended::Report(self.conclude(run, schedule, now, Err(Failure::lasting(reason)), |_, ()| {}));
             }
         };
-        if run.state == RunState::Pending {
+        let is_new = run.state == RunState::Pending;
+        if is_new {
             self.conclude(run, schedule, now, Ok(()), |_, ()| {});
         }
         let start = downbeat_runner::Start {
@@ -55,7 +59,7 @@ impl Targets {
             state: run.detail_mut().checkpoint.take(),
         };
         run.events = None;
-        let host = RunHost { targets: self, revision: &revision, run: Mutex::new(run.clone()) };
+        let host = RunHost { targets: self, revision: &revision, run: Mutex::new(run.clone()), storing: is_new.into() };
         let running = async {
             let ending = downbeat_runner::run(&program, start, &host).await;
             host.publish(match &ending {
@@ -64,7 +68,15 @@ impl Targets {
                 Ending::Interrupted => &[],
             })
             .await;
+            *host.storing.lock().await = false;
             ending
+        };
+        let running = async {
+            tokio::select! {
+                biased;
+                ending = running => ending,
+                Interrupted = host.show_as_running() => Ending::Interrupted,
+            }
         };
         let ending = tokio::time::timeout(run.deadline(&schedule.policies).since(now), running).await;
         *run = host.run.lock().clone();
@@ -135,9 +147,36 @@ struct RunHost<'a> {
     revision: &'a Arc<Revision>,
     /// As of the last checkpoint.
     run: Mutex<Run>,
+    /// Held while progress is stored. True while the store has yet to hear that the run has started.
+    storing: tokio::sync::Mutex<bool>,
 }
 
 impl RunHost<'_> {
+    /// Keeps a run that is slow to reach its first checkpoint from looking pending. Returns only if the run is lost.
+    async fn show_as_running(&self) -> Interrupted {
+        tokio::time::sleep(SHOWN_AS_RUNNING_AFTER).await;
+        let mut is_new = self.storing.lock().await;
+        // After a handover the report would have the next holder repeat the call that is out.
+        let is_held = self.targets.node.may_send() && !self.targets.node.leaving.load(SeqCst);
+        if std::mem::take(&mut *is_new) && is_held && self.store(None, &[], Vec::new()).await.is_err() {
+            return Interrupted;
+        }
+        drop(is_new);
+        std::future::pending().await
+    }
+
+    async fn store(&self, state: Option<String>, steps: &[Step], emits: Vec<String>) -> Result<(), Interrupted> {
+        let mut run = self.run.lock().clone();
+        (run.due_at, run.detail_mut().checkpoint) = (Some(self.now()), state);
+        let report =
+            Report { steps: as_json(steps), emits, continuing: true, ..Report::new(run, self.revision.clone()) };
+        if !self.targets.node.mailbox.checkpoint(report).await.unwrap_or(false) {
+            return Err(Interrupted);
+        }
+        self.run.lock().version += 1;
+        Ok(())
+    }
+
     /// Sends emitted events to the topic for them, if there is one, before the checkpoint that would stop them being
     /// emitted again. While Kafka is away the run waits here.
     async fn publish(&self, emits: &[String]) {
@@ -211,14 +250,8 @@ impl Host for RunHost<'_> {
 
     async fn checkpoint(&self, Checkpoint { state, steps, emits }: Checkpoint) -> Result<(), Interrupted> {
         self.publish(&emits).await;
-        let mut run = self.run.lock().clone();
-        (run.due_at, run.detail_mut().checkpoint) = (Some(self.now()), Some(state));
-        let report =
-            Report { steps: as_json(&steps), emits, continuing: true, ..Report::new(run, self.revision.clone()) };
-        if !self.targets.node.mailbox.checkpoint(report).await.unwrap_or(false) {
-            return Err(Interrupted);
-        }
-        self.run.lock().version += 1;
-        Ok(())
+        let mut is_new = self.storing.lock().await;
+        *is_new = false;
+        self.store(Some(state), &steps, emits).await
     }
 }

@@ -1,0 +1,65 @@
+"""Runs and emitted events that go to a real broker, read back by the official SDK."""
+
+import json
+
+import httpx
+from cloudevents.core.bindings import kafka as binding
+
+from harness import cloud_event, document, eventually
+from harness.flows import emit, ended, on_one, outcomes, results, run_now, wait_for_brokers
+
+
+def read(kafka, topic, count):
+    def enough():
+        records = kafka.records(topic)
+        return len(records) >= count and records
+
+    return [
+        binding.from_kafka_event(
+            binding.KafkaMessage(
+                {name: text.encode() for name, text in record.headers.items()}, record.key, record.value
+            )
+        )
+        for record in eventually(enough, f"{count} record(s) in {topic}")
+    ]
+
+
+def test_a_run_is_one_keyed_cloud_event_and_may_end_by_callback(start_node, kafka):
+    keyed, called_back = kafka.create_topic(), kafka.create_topic()
+    node = start_node("--kafka-brokers", kafka.address)
+    node.apply(
+        document("keyed", on_one("placed"), target={"kafka": {"topic": keyed, "key": "${ .events[0].data.order }"}}),
+        document("slow", on_one("placed"), target={"kafka": {"topic": called_back, "completion": "callback"}}),
+    )
+    placed = cloud_event("placed", {"order": "A-1"})
+
+    node.send(placed)
+
+    [run], [start] = node.wait_for_runs("test.keyed"), read(kafka, keyed, 1)
+    assert (start.get_id(), start.get_type(), start.get_subject()) == (run["id"], "downbeat.run.start", "test.keyed")
+    assert (start.get_extension("partitionkey"), start.get_data()) == ("A-1", [placed])
+    assert kafka.kcat("-C", "-e", "-t", keyed, "-f", "%k") == "A-1"
+
+    [run], [start] = node.wait_for_runs("test.slow", "running"), read(kafka, called_back, 1)
+    headers = {"Authorization": f"Bearer {start.get_extension('callbacktoken')}"}
+    ending = {"state": "failed", "reason": "out of stock"}
+    httpx.post(start.get_extension("callbackurl"), json=ending, headers=headers, trust_env=False).raise_for_status()
+    assert ending.items() <= ended(node, run["id"]).items()
+
+
+def test_an_emitted_event_reaches_the_emit_topic_and_starts_one_run_though_it_comes_back(start_node, kafka):
+    topic = kafka.create_topic()
+    node = start_node("--kafka-brokers", kafka.address, "--kafka-emit-topic", topic, "--kafka-topics", topic)
+    node.apply(
+        document("first", None, do=[{"tell": emit("counted", "${ {total: 1180591620717411303424} }", subject="A-1")}]),
+        document("second", on_one("counted"), do=[{"echo": {"set": "${ .[0].data }"}}]),
+    )
+
+    wait_for_brokers(node)
+    run_now(node, "test.first")
+
+    [event] = read(kafka, topic, 1)
+    assert (event.get_type(), event.get_source()) == ("counted", "/workflows/test/first")
+    assert (event.get_extension("partitionkey"), event.get_data()) == ("A-1", {"total": 2**70})
+    eventually(lambda: sorted(outcomes(node, event.get_id())) == ["duplicate", "started"], "the copy from Kafka")
+    assert [json.dumps(run["output"]) for run in results(node, "test.second")] == [json.dumps({"total": 2**70})]

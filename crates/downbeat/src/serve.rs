@@ -26,6 +26,7 @@ use crate::logging::{self, LogFormat};
 
 /// Clap exits with the same for an unknown flag.
 const BAD_SETTINGS: u8 = 2;
+const SIGXFSZ: i32 = 25;
 const CONNECTION_BACKLOG: u32 = 4096;
 /// Longer than proxies keep an idle connection, so that no request meets a closing one.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
@@ -65,6 +66,8 @@ fn serve(config: &Config, paths: &[PathBuf]) -> Result<()> {
     let files = files::read(paths)?;
     let tls = tls(config)?;
     let system = System::new();
+    // Unless this signal is caught, a write past a limit on a file's size kills the process instead of failing.
+    system.block_on(async { signal(SignalKind::from_raw(SIGXFSZ)).map(drop) })?;
     let listener = system.block_on(listen(config.listen));
     let listener =
         listener.with_context(|| format!("cannot listen on {} (--listen sets another address)", config.listen))?;

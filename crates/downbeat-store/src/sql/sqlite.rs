@@ -103,6 +103,9 @@ impl From<rusqlite::Error> for StoreError {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
                 StoreError::Damaged(format!("{error}; restore it from a backup"))
             }
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
+                StoreError::Unavailable(format!("{error}; check its disk's free space and any limit on a file's size"))
+            }
             Some(ErrorCode::ConstraintViolation) => StoreError::Contended(error.to_string()),
             _ => StoreError::Unavailable(error.to_string()),
         }

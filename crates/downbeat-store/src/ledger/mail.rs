@@ -16,6 +16,8 @@ use crate::tables::schedules;
 
 const MOST_ROWS: usize = 2000;
 const MOST_WEIGHT: usize = 8000;
+/// Large events weigh more, or a backlog of them would be more than one transaction can ever take.
+const BYTES_PER_WEIGHT: usize = 2048;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -126,7 +128,7 @@ impl Work<'_> {
         self.outcome.mailed_itself = mail.keys().any(|&shard| self.books.holding(shard).is_some());
         let rows = mail.iter().map(|(&shard, mail)| {
             let json = serde_json::to_string(mail).expect("mail has only plain fields");
-            params![self.books.numbers.number(self.now), shard, mail.weight(), json]
+            params![self.books.numbers.number(self.now), shard, mail.weight().max(json.len() / BYTES_PER_WEIGHT), json]
         });
         self.sql.bulk("INSERT INTO inbox SELECT $1, $2, $3, $4 {from rows}", rows)
     }

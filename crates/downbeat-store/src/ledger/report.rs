@@ -6,7 +6,7 @@ use downbeat_core::key::Shard;
 use downbeat_core::own_event;
 use downbeat_core::run::Run;
 use downbeat_core::schedule::Revision;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::work::Work;
 use super::{Ledger, Origin};
@@ -37,6 +37,21 @@ impl Ledger {
     /// A report is refused if the run has ended, or another has come first. Unless the sender is continuing, a run
     /// that is still unfinished comes back as a ticket. Returns, for each report, whether its sender may continue.
     pub fn report(&mut self, reports: &[Report]) -> Result<Vec<bool>> {
+        // A runner that timed out or was stopped leaves its checkpoint behind, so a run may be here twice.
+        let mut checkpointed = FxHashSet::default();
+        let repeats = |Report { run, continuing, .. }: &Report| match continuing {
+            true => !checkpointed.insert(run.id.number),
+            false => checkpointed.contains(&run.id.number),
+        };
+        let (first, later) = reports.split_at(reports.iter().position(repeats).unwrap_or(reports.len()));
+        let mut continues = self.report_distinct(first)?;
+        if !later.is_empty() {
+            continues.extend(self.report(later)?);
+        }
+        Ok(continues)
+    }
+
+    fn report_distinct(&mut self, reports: &[Report]) -> Result<Vec<bool>> {
         self.fire(|work, _| {
             let ends_tracked = reports.iter().filter(|report| report.run.tracked && report.run.state.has_ended());
             work.open(ends_tracked.map(|report| report.run.schedule))?;

@@ -21,6 +21,7 @@ pub fn migrate(sql: &mut Sql) -> Result<()> {
     }
     sql.transaction(Purpose::Maintenance, |sql, now| {
         if sql.dialect() == Dialect::Postgres {
+            refuse_narrow_encoding(sql)?;
             sql.0.script(ADVISORY_LOCK)?;
         }
         sql.0.script(
@@ -46,6 +47,17 @@ pub fn version(sql: &mut Sql) -> Result<usize> {
         )));
     }
     Ok(version)
+}
+
+/// One event with a character that the database lacks would fail its whole group, and stop its partition for good.
+fn refuse_narrow_encoding(sql: &mut Sql) -> Result<()> {
+    let encoding: String = sql.value("SELECT current_setting('server_encoding')", &[])?.unwrap_or_default();
+    if matches!(&*encoding, "UTF8" | "SQL_ASCII") {
+        return Ok(());
+    }
+    Err(StoreError::Unusable(format!(
+        "the database's encoding is {encoding}, which cannot hold every character; create it with ENCODING 'UTF8'"
+    )))
 }
 
 fn populate(sql: &mut Sql) -> Result<()> {

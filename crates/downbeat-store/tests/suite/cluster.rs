@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use downbeat_core::run::RunState;
 use downbeat_store::Lease;
+use downbeat_store::ledger::Report;
 use serde_json::json;
 
 use crate::events::side;
@@ -16,6 +17,8 @@ on_both_stores!(
     a_handover_is_not_downtime_but_a_death_is,
     a_handover_from_a_node_with_a_slow_clock_is_not_downtime,
     a_thawed_node_doubles_nothing,
+    a_backlog_of_large_events_leaves_the_inbox_a_part_at_a_time,
+    a_run_reported_twice_in_one_group_is_not_forgotten,
     a_clock_that_is_ahead_starts_nothing_early,
     halves_and_copies_at_different_nodes_join_once,
     a_redelivery_after_a_change_of_key_is_still_a_duplicate,
@@ -92,6 +95,35 @@ fn a_thawed_node_doubles_nothing(world: World) {
     frozen.work().unwrap();
     heir[0].work().unwrap();
     assert_eq!((frozen.tickets.len(), heir[0].tickets.len(), world.database.count("runs")), (0, 6, 6));
+}
+
+fn a_run_reported_twice_in_one_group_is_not_forgotten(world: World) {
+    let mut node = cluster(&world, 1).remove(0);
+    node.apply(&document("job", json!({ "every": "PT1H" }), json!({})).to_string()).unwrap();
+    node.ledger.run_now("test", "test.job").unwrap();
+    node.absorb();
+    let (number, mut ticket) = node.tickets.pop_first().unwrap();
+    ticket.run.start(node.now());
+    let checkpoint = Report { continuing: true, ..Report::new(ticket.run.clone(), ticket.revision.clone()) };
+    ticket.run.end(RunState::Failed, Some("it timed out"), node.now());
+    node.ledger.report(&[checkpoint, Report::new(ticket.run, ticket.revision)]).unwrap();
+    node.absorb();
+    assert_eq!(node.tickets[&number].run.state, RunState::Running);
+}
+
+fn a_backlog_of_large_events_leaves_the_inbox_a_part_at_a_time(world: World) {
+    let mut holder = cluster(&world, 1).remove(0);
+    let trigger = json!({ "on": { "one": { "with": { "type": "scan" } } } });
+    holder.apply(&document("each", trigger, json!({})).to_string()).unwrap();
+    let mut newcomer = TestNode::start(&world.database, |_| {});
+    for n in 0..20 {
+        let batch = newcomer.batch(&[event("scan", &n.to_string(), json!("x".repeat(1_000_000)))]);
+        newcomer.ledger.intake(&[batch]).unwrap();
+    }
+    assert!(holder.ledger.poll().unwrap());
+    assert!((1..20).contains(&world.database.count("inbox")));
+    holder.work().unwrap();
+    assert_eq!(world.database.count("runs"), 20);
 }
 
 fn a_clock_that_is_ahead_starts_nothing_early(world: World) {

@@ -181,15 +181,8 @@ fn thread(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<
     std::thread::Builder::new().name(name.into()).spawn(run).map_err(no_thread)
 }
 
-/// Half the cores each, since the store's writer and the API need theirs.
 fn runtime(name: &str) -> Result<Runtime, StoreError> {
-    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(threads)
-        .thread_name(name)
-        .enable_all()
-        .build()
-        .map_err(no_thread)
+    tokio::runtime::Builder::new_multi_thread().thread_name(name).enable_all().build().map_err(no_thread)
 }
 
 fn no_thread(error: std::io::Error) -> StoreError {

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::{Client, Method, RequestBuilder, Response};
+use reqwest::{Client, Response};
 use url::{Host, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -112,10 +112,10 @@ impl Outbound {
         check_address(SocketAddr::new(ip, url.port_or_known_default().unwrap_or(0)), self.listener, can_bind)
     }
 
-    pub fn request(&self, method: Method, url: Url) -> Result<RequestBuilder, Forbidden> {
-        self.check(&url)?;
+    pub fn client_for(&self, url: &Url) -> Result<&Client, Forbidden> {
+        self.check(url)?;
         let same_port = self.listener.is_some_and(|own| Some(own.port()) == url.port_or_known_default());
-        Ok(if same_port { &self.same_port_client } else { &self.client }.request(method, url))
+        Ok(if same_port { &self.same_port_client } else { &self.client })
     }
 }
 

@@ -115,7 +115,7 @@ fn copy_table(source: &mut Sql, target: &mut Sql, table: &str, key_width: usize)
         let Some(last) = page.last() else { return Ok(copied) };
         last_key = last[..key_width].to_vec();
         copied += page.len() as u64;
-        let insert = format!("INSERT INTO {table} ({all}) SELECT {} {{from rows}}", placeholders(width));
+        let insert = format!("INSERT INTO {table} ({all}) {{values {}}}", placeholders(width));
         target.0.run_bulk(&insert, width, &page.concat(), &mut |_| Ok(()))?;
     }
 }

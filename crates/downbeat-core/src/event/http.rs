@@ -98,12 +98,13 @@ pub(crate) fn percent_decoded(text: &str) -> Option<String> {
 }
 
 impl Binary<'_> {
-    /// The `ce-` headers, percent-encoded, and `content-type`.
-    pub fn http_headers(&self) -> Vec<(String, String)> {
-        let attributes = self.attributes.iter();
-        attributes
-            .map(|(name, value)| (format!("{PREFIX}{name}"), utf8_percent_encode(value, ENCODED).to_string()))
-            .chain(self.content_type.map(|value| ("content-type".to_owned(), value.to_owned())))
-            .collect()
+    /// Hands `each` the name and value of the `ce-` headers, percent-encoded, and of `content-type`.
+    pub fn each_http_header(&self, mut each: impl FnMut(&str, &str)) {
+        let mut header = String::from(PREFIX);
+        for (name, value) in &self.attributes {
+            header.replace_range(PREFIX.len().., name);
+            each(&header, &Cow::from(utf8_percent_encode(value, ENCODED)));
+        }
+        self.content_type.into_iter().for_each(|value| each("content-type", value));
     }
 }

@@ -145,7 +145,8 @@ fn only_http_headers_are_decoded_and_only_when_well_formed() {
     ] {
         let event = http(&[&HTTP[..], &[("ce-subject", sent)]].concat(), "").unwrap().remove(0);
         assert_eq!(event.attribute("subject").unwrap(), expected);
-        let headers = event.binary().http_headers();
+        let mut headers = Vec::new();
+        event.binary().each_http_header(|name, value| headers.push((name.to_owned(), value.to_owned())));
         let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
         assert_eq!(http(&headers, "").unwrap()[0], event);
         let event = kafka(&[&KAFKA[..], &[("ce_subject", "earlier"), ("ce_subject", sent)]].concat(), None);

@@ -105,15 +105,21 @@ impl Mailbox {
     }
 
     pub fn report(&self, reports: impl IntoIterator<Item = Report>) {
-        let now = Instant::now();
-        self.post(|queues| {
-            for report in reports {
-                match report.run.state.has_ended() && !report.run.tracked && report.emits.is_empty() {
-                    true => queues.plain_endings.push_back((now, report)),
-                    false => queues.reports.push_back((report, None)),
-                }
+        let (now, mut queues) = (Instant::now(), self.queues());
+        // Plain endings that join others wait with them, for the next beat at most.
+        let mut is_news = queues.plain_endings.is_empty();
+        for report in reports {
+            if report.run.state.has_ended() && !report.run.tracked && report.emits.is_empty() {
+                queues.plain_endings.push_back((now, report));
+            } else {
+                queues.reports.push_back((report, None));
+                is_news = true;
             }
-        });
+        }
+        drop(queues);
+        if is_news {
+            self.post(|_| {});
+        }
     }
 
     /// Resolves once the checkpoint is stored, to whether the run may go on.

@@ -64,13 +64,14 @@ impl Attempt {
         let Attempt { run, revision, inherited, finished } = self;
         let (runtime, targets, number) = (targets.runtime_for(&revision.schedule), targets.clone(), finished.number);
         let mut letter = SentOnDrop(Some(finished), courier);
-        let task = runtime.spawn(async move {
+        // Boxed, since the runtime moves what it is given several times, and the future is large.
+        let task = runtime.spawn(Box::pin(async move {
             let (health, result) = attend(&targets, number, run, revision, inherited).await;
             let letter = &mut letter;
             if let Some(finished) = &mut letter.0 {
                 (finished.health, finished.result) = (health, result);
             }
-        });
+        }));
         task.abort_handle()
     }
 }

@@ -2,11 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
+use downbeat_core::event::Binary;
 use downbeat_core::start::Start;
 use downbeat_core::target::{HeaderValue, HttpTarget};
-use reqwest::header::{HeaderMap, RETRY_AFTER};
-use reqwest::{Method, StatusCode};
+use reqwest::header::{HeaderMap, HeaderName, RETRY_AFTER};
+use reqwest::{Method, Request, StatusCode};
 use url::Url;
+use uuid::Uuid;
 
 use super::{Failure, LONGEST_OUTPUT, Targets};
 use crate::courier::Health;
@@ -14,6 +16,8 @@ use crate::outbound::{explain, is_forbidden, read_body};
 
 /// How much of a refusal's body goes into the reason.
 const QUOTED_CHARACTERS: usize = 200;
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 
 impl Targets {
     /// Returns the reply's body, if anything wants it.
@@ -34,19 +38,21 @@ impl Targets {
             Some(left) if !target.callback => left,
             left => left.unwrap_or(Duration::MAX).min(self.node.settings.request_timeout),
         };
-        let (headers, body) = self.with_event(start, |event| (event.http_headers(), event.body.into_owned()))?;
-        let mut request =
-            self.outbound.request(Method::POST, url).map_err(Failure::lasting)?.timeout(timeout).body(body);
-        for (name, value) in headers.iter().chain([&("idempotency-key".to_owned(), run.id.to_string())]) {
-            request = request.header(name, value);
+        let (mut headers, body) = self.with_event(start, |event| (headers_of(&event), event.body.into_owned()))?;
+        let mut add =
+            |name, value: &str| value.parse().map(|value| headers.append(name, value)).map_err(Failure::lasting);
+        add(IDEMPOTENCY_KEY, run.id.uuid().hyphenated().encode_lower(&mut Uuid::encode_buffer()))?;
+        if let Some(traceparent) = run.detail().and_then(|detail| detail.traceparent.as_deref()) {
+            add(TRACEPARENT, traceparent)?;
         }
         for (name, value) in own_headers {
-            request = request.header(name, value);
+            add(name.parse().map_err(Failure::lasting)?, &value)?;
         }
-        if let Some(traceparent) = run.detail().and_then(|detail| detail.traceparent.as_deref()) {
-            request = request.header("traceparent", traceparent);
-        }
-        let mut response = request.send().await.map_err(|error| failure_to_call(&error))?;
+        let mut request = Request::new(Method::POST, url);
+        (*request.headers_mut(), *request.body_mut(), *request.timeout_mut()) =
+            (headers, Some(body.into()), Some(timeout));
+        let client = self.outbound.client_for(request.url()).map_err(Failure::lasting)?;
+        let mut response = client.execute(request).await.map_err(|error| failure_to_call(&error))?;
         // The status is the answer. A body that then fails to arrive changes nothing.
         let body = read_body(&mut response, LONGEST_OUTPUT).await.unwrap_or_default();
         let text = || {
@@ -76,6 +82,17 @@ impl Targets {
         }
         secret.value.as_str().ok_or_else(|| format!("the secret {name:?} is not text"))
     }
+}
+
+fn headers_of(event: &Binary) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(event.attributes.len() + 8);
+    event.each_http_header(|name, value| {
+        // An event's names are letters and digits, and its values come percent-encoded.
+        if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), value.parse()) {
+            headers.append(name, value);
+        }
+    });
+    headers
 }
 
 pub(super) fn failure_to_call(error: &reqwest::Error) -> Failure {

@@ -218,12 +218,8 @@ impl Host for RunHost<'_> {
         }
         let method = request.method.parse().map_err(|_| format!("{:?} is not an HTTP method", request.method))?;
         let url = request.url.parse().map_err(|error| format!("the endpoint is not a URL: {error}"))?;
-        let mut call = self
-            .targets
-            .outbound
-            .request(method, url)
-            .map_err(|forbidden| forbidden.to_string())?
-            .timeout(request.timeout);
+        let client = self.targets.outbound.client_for(&url).map_err(|forbidden| forbidden.to_string())?;
+        let mut call = client.request(method, url).timeout(request.timeout);
         let has_trace = request.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("traceparent"));
         let trace = self.run.lock().detail().and_then(|detail| detail.traceparent.clone()).filter(|_| !has_trace);
         for (name, value) in request.headers.into_iter().chain(trace.map(|trace| ("traceparent".into(), trace))) {

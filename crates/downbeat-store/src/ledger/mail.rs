@@ -79,7 +79,7 @@ impl Ledger {
             work.lock_shards(rows.iter().map(|&(_, shard, _)| shard))?;
             let ours: Vec<_> =
                 rows.iter().filter(|&&(_, shard, _)| work.holds(shard)).map(|&(id, ..)| params![id]).collect();
-            let delete = "DELETE FROM inbox {using rows} WHERE id = $1 RETURNING id, shard, mail";
+            let delete = "DELETE FROM inbox {using rows} WHERE id = $1 {giving id, shard, mail}";
             let mut taken: Vec<(i64, Shard, Option<Mail>)> =
                 work.sql.bulk_query(delete, ours, |row| Ok((row.get()?, row.get()?, row.json()?)))?;
             taken.sort_unstable_by_key(|&(id, ..)| id);
@@ -130,6 +130,6 @@ impl Work<'_> {
             let json = serde_json::to_string(mail).expect("mail has only plain fields");
             params![self.books.numbers.number(self.now), shard, mail.weight().max(json.len() / BYTES_PER_WEIGHT), json]
         });
-        self.sql.bulk("INSERT INTO inbox SELECT $1, $2, $3, $4 {from rows}", rows)
+        self.sql.bulk("INSERT INTO inbox {values $1, $2, $3, $4}", rows)
     }
 }

@@ -152,7 +152,7 @@ impl Work<'_> {
         numbers.sort_unstable();
         let failed_before = self.now - self.books.settings.history.failed_age;
         let delete = "DELETE FROM runs {using rows} WHERE id = $1 AND ended_at < $2 AND (state + 0 <> 3 OR ended_at < $3) \
-            RETURNING id, schedule, cause, scheduled_at, detail IS NOT NULL";
+            {giving id, schedule, cause, scheduled_at, detail IS NOT NULL}";
         let rows = numbers.into_iter().map(|number| params![number, ended_before, failed_before]);
         let deleted: Vec<(i64, ScheduleKey, Cause, Time, bool)> = self
             .sql

@@ -61,7 +61,7 @@ impl Ledger {
                 .iter()
                 .filter(|report| accepted.contains_key(&report.run.id.number))
                 .filter_map(|report| Some(params![report.run.id.number, report.run.version, report.steps.as_deref()?]));
-            work.sql.bulk("INSERT INTO steps SELECT $1, $2, $3 {from rows}", steps)?;
+            work.sql.bulk("INSERT INTO steps {values $1, $2, $3}", steps)?;
             work.lock_shards(reports.iter().filter(|report| report.continuing).map(|report| report.run.shard))?;
             reports.iter().map(|report| work.follow_up(report, accepted.get(&report.run.id.number).copied())).collect()
         })

@@ -348,10 +348,8 @@ impl<'w, 'a> Saving<'w, 'a> {
         let revisions = self.revisions.iter().map(|(revision, json, source)| {
             params![revision.id, revision.key, &*revision.schedule.name, &**json, source.as_deref()]
         });
-        work.sql.bulk(
-            "INSERT INTO revisions (id, schedule, name, json, source) SELECT $1, $2, $3, $4, $5 {from rows}",
-            revisions,
-        )?;
+        work.sql
+            .bulk("INSERT INTO revisions (id, schedule, name, json, source) {values $1, $2, $3, $4, $5}", revisions)?;
         work.retire(&self.retired)?;
         let dirty: BTreeMap<&String, &Named> = self.named.iter().filter(|(_, named)| named.dirty).collect();
         let names = dirty.into_iter().map(|(name, named)| {
@@ -371,7 +369,7 @@ impl<'w, 'a> Saving<'w, 'a> {
             ]
         });
         let upsert = "INSERT INTO names (name, schedule, folded, workflow, set_name, listens, calendars, created_at, updated_at) \
-            SELECT $1, $2, $3, $4, $5, $6, $7, $8, $8 {from rows} WHERE true ON CONFLICT (name) DO UPDATE SET workflow = excluded.workflow, \
+            {values $1, $2, $3, $4, $5, $6, $7, $8, $8} ON CONFLICT (name) DO UPDATE SET workflow = excluded.workflow, \
             set_name = excluded.set_name, listens = excluded.listens, calendars = excluded.calendars, updated_at = excluded.updated_at";
         work.sql.bulk(upsert, names)?;
         work.outcome.saved.extend(self.revisions.into_iter().map(|(revision, ..)| revision));

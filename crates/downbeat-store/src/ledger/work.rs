@@ -288,6 +288,6 @@ impl<'a> Work<'a> {
         let rows = self.audit.drain(..).map(|(actor, action, subject, note)| {
             params![self.books.numbers.number(self.now), self.now, actor, action, subject, note]
         });
-        self.sql.bulk("INSERT INTO audit SELECT $1, $2, $3, $4, $5, $6 {from rows}", rows)
+        self.sql.bulk("INSERT INTO audit {values $1, $2, $3, $4, $5, $6}", rows)
     }
 }

@@ -1,7 +1,8 @@
 //! The little that differs between SQLite and PostgreSQL. Every statement elsewhere is written once, for both.
 //!
 //! Parameters are `$1`, `$2`, ... A *bulk* statement is written for one row and run for many: SQLite repeats it, and
-//! PostgreSQL joins it to unnested arrays at the place marked `{from rows}`, `{using rows}` or `{and rows}`.
+//! PostgreSQL joins it to unnested arrays at the place marked `{from rows}`, `{using rows}`, `{and rows}` or
+//! `{values ...}`. `{giving ...}` is `RETURNING`, for columns that the statement does not change.
 //! `{lock ...}` is a row lock, which SQLite, with its one writer, leaves out.
 
 pub mod postgres;

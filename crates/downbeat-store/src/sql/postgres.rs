@@ -210,6 +210,8 @@ impl Driver for Postgres {
 fn clause(marker: &str, rows: &str) -> String {
     match marker.split_once(' ') {
         Some(("lock", kind)) => format!("FOR {kind}"),
+        Some(("values", values)) => format!("SELECT {values} FROM {rows}"),
+        Some(("giving", columns)) => format!("RETURNING {columns}"),
         Some(("and", _)) => format!(", {rows}"),
         Some((keyword, _)) => format!("{keyword} {rows}"),
         None => unreachable!("{marker} is not a marker"),

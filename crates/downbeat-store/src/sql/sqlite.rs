@@ -1,11 +1,13 @@
 //! SQLite: write-ahead logging, with an fsync at every commit.
 
 use std::path::Path;
+use std::sync::Once;
 use std::time::Duration;
 
 use downbeat_core::Time;
+use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, ErrorCode, Statement, ffi};
 
 use super::{Cell, Dialect, Driver, EachRow, Param, Purpose, Row, expand_markers};
 use crate::error::{Result, StoreError};
@@ -22,8 +24,14 @@ pub struct Sqlite {
 
 impl Sqlite {
     pub fn open(path: &Path, cache_megabytes: u32, clock: WallClock) -> Result<Sqlite> {
+        static CONFIGURED: Once = Once::new();
+        // SAFETY: this option takes one int, and `Once` keeps every other use of SQLite here waiting until it is set.
+        // It turns off memory statistics, which take a global lock for each allocation.
+        CONFIGURED.call_once(|| _ = unsafe { ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0) });
         let connection = Connection::open(path)?;
         connection.busy_timeout(Duration::from_secs(10))?;
+        // Otherwise a statement may be planned again each time a parameter changes.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         connection.set_prepared_statement_cache_capacity(128);
         connection.execute_batch(&format!("{SETTINGS} PRAGMA cache_size = -{};", cache_megabytes * 1024))?;
         Ok(Sqlite { connection, clock })
@@ -35,19 +43,42 @@ impl Sqlite {
         rows: impl Iterator<Item = &'a [Param<'a>]>,
         each: EachRow,
     ) -> Result<()> {
-        let mut statement =
-            self.connection.prepare_cached(&expand_markers(sql, |_| String::new()).replace('$', "?"))?;
+        let prepare = |sql: &str| self.connection.prepare_cached(&expand_markers(sql, clause).replace('$', "?"));
+        let mut statement = prepare(sql)?;
+        let mut reading = reading_first(sql).map(|select| prepare(&select)).transpose()?;
         for params in rows {
-            for (index, param) in params.iter().enumerate() {
-                statement.raw_bind_parameter(index + 1, value(param))?;
-            }
-            let mut results = statement.raw_query();
-            while let Some(result) = results.next()? {
-                each(&mut Row::new(&|index| cell(result.get_ref(index)?)))?;
+            let finds_a_row = reading.as_mut().map_or(Ok(true), |select| step_through(select, params, each))?;
+            if finds_a_row {
+                step_through(&mut statement, params, each)?;
             }
         }
         Ok(())
     }
+}
+
+fn clause(marker: &str) -> String {
+    marker.strip_prefix("values ").map(|values| format!("VALUES ({values})")).unwrap_or_default()
+}
+
+/// The `SELECT` that stands in for a statement's `{giving ...}`. SQLite's own `RETURNING` sets up a temporary table
+/// each time it runs, which costs several times the write.
+fn reading_first(sql: &str) -> Option<String> {
+    let (write, columns) = sql.strip_suffix('}')?.split_once("{giving ")?;
+    let table = write.split_whitespace().find(|word| !["UPDATE", "DELETE", "FROM"].contains(word))?;
+    Some(format!("SELECT {columns} FROM {table} WHERE {}", write.split_once(" WHERE ")?.1))
+}
+
+/// Returns whether there were any results.
+fn step_through(statement: &mut Statement, params: &[Param], each: EachRow) -> Result<bool> {
+    for (index, param) in params.iter().enumerate().take(statement.parameter_count()) {
+        statement.raw_bind_parameter(index + 1, value(param))?;
+    }
+    let (mut results, mut any) = (statement.raw_query(), false);
+    while let Some(result) = results.next()? {
+        each(&mut Row::new(&|index| cell(result.get_ref(index)?)))?;
+        any = true;
+    }
+    Ok(any)
 }
 
 impl Driver for Sqlite {

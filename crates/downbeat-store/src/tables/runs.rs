@@ -72,7 +72,7 @@ pub fn detail(run: &Run) -> Option<String> {
 pub fn insert<'a>(sql: &mut Sql, runs: impl IntoIterator<Item = &'a Run>) -> Result<()> {
     let insert = "INSERT INTO runs (id, salt, schedule, revision, shard, cause, scheduled_at, previous_slot, state, due_at, \
         ended_at, tracked, reason, detail, events, attempts, version) \
-        SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0 {from rows}";
+        {values $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0}";
     sql.bulk(
         insert,
         runs.into_iter().map(|run| {
@@ -116,7 +116,7 @@ pub fn insert<'a>(sql: &mut Sql, runs: impl IntoIterator<Item = &'a Run>) -> Res
 /// Returns the number of each such run, and whether it is tracked.
 pub fn advance<'a>(sql: &mut Sql, runs: impl IntoIterator<Item = &'a Run>) -> Result<Vec<(i64, bool)>> {
     let update = "UPDATE runs SET version = version + 1, state = $3, due_at = $4, started_at = $5, ended_at = $6, attempts = $7, \
-        reason = $8, detail = $9 {from rows} WHERE id = $1 AND version = $2 AND state + 0 < 2 RETURNING id, tracked";
+        reason = $8, detail = $9 {from rows} WHERE id = $1 AND version = $2 AND state + 0 < 2 {giving id, tracked}";
     let rows = runs.into_iter().map(|run| {
         let Run { id, version, state, due_at, started_at, ended_at, attempts, .. } = *run;
         params![id.number, version, state, due_at, started_at, ended_at, attempts, run.reason.as_deref(), detail(run)]

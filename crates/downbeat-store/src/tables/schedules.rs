@@ -50,7 +50,7 @@ fn with_revisions(sql: &mut Sql, catalog: &Catalog, rows: Vec<StateRow>) -> Resu
 
 pub fn insert<'a>(sql: &mut Sql, schedules: impl IntoIterator<Item = &'a Standing>) -> Result<()> {
     let insert = "INSERT INTO schedules (key, revision, cursor, anchor, previous_slot, paused, extra) \
-        SELECT $1, $2, $3, $4, $5, $6, $7 {from rows}";
+        {values $1, $2, $3, $4, $5, $6, $7}";
     sql.bulk(insert, schedules.into_iter().map(row))
 }
 

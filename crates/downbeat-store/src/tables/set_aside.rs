@@ -85,7 +85,7 @@ impl SetAside {
 
 pub fn insert(sql: &mut Sql, records: &[SetAside]) -> Result<()> {
     let insert = "INSERT INTO set_aside (id, kind, at, id_hash, schedule, schedule_name, origin, reason, body) \
-        SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9 {from rows}";
+        {values $1, $2, $3, $4, $5, $6, $7, $8, $9}";
     sql.bulk(
         insert,
         records.iter().map(|record| {

@@ -12,6 +12,7 @@ use downbeat_core::on::{Outcome, Pool};
 use rustc_hash::FxHashMap;
 
 use super::filters::{Filters, Listener};
+use super::recent::Recent;
 use super::round::Round;
 use super::seen::Seen;
 use crate::error::Result;
@@ -34,6 +35,7 @@ struct Collecting {
 #[derive(Default)]
 pub struct Joins {
     pub(super) seen: Seen,
+    pub(super) recent: Recent,
     pools: FxHashMap<Shard, FxHashMap<ScheduleKey, Collecting>>,
     deadlines: BTreeSet<(Time, Shard, ScheduleKey)>,
     waiting: FxHashMap<ScheduleKey, usize>,

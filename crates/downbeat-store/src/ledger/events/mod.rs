@@ -3,6 +3,7 @@
 
 mod filters;
 mod joins;
+mod recent;
 mod round;
 mod seen;
 
@@ -137,7 +138,7 @@ impl Ledger {
 impl Work<'_> {
     fn store_positions(&mut self, batch: &Batch) -> Result<()> {
         let upsert = format!(
-            "INSERT INTO positions SELECT $1, $2, $3 {{from rows}} WHERE true \
+            "INSERT INTO positions {{values $1, $2, $3}} \
              ON CONFLICT (topic, part) DO UPDATE SET next = excluded.next {}",
             if batch.gaps.is_empty() { "WHERE positions.next < excluded.next" } else { "" }
         );

@@ -44,11 +44,11 @@ enum Admission {
 }
 
 /// An event that came in this transaction. If it is used up in it too, it never gets a row.
-struct Arrival {
+pub struct Arrival {
     key: ScheduleKey,
     shard: Shard,
     at: Time,
-    event: Event,
+    pub event: Event,
     identity: Identity,
     duplicate_key: Option<DuplicateKey>,
     /// A hash by which an operator's question finds its partners.
@@ -64,8 +64,8 @@ pub struct Round<'r, 'w> {
     outcomes: Vec<(ScheduleKey, Shard, Outcome)>,
     journal: BTreeMap<Shard, Vec<u8>>,
     aside: Vec<SetAside>,
-    /// Waiting rows that no longer belong where they are.
-    moved: Vec<i64>,
+    /// Waiting rows to delete, whose events are already in hand.
+    leaving: Vec<i64>,
 }
 
 pub fn stored_event(json: Option<&str>) -> Result<Event> {
@@ -75,8 +75,8 @@ pub fn stored_event(json: Option<&str>) -> Result<Event> {
 
 impl<'r, 'w> Round<'r, 'w> {
     pub fn new(work: &'r mut Work<'w>, joins: &'r mut Joins) -> Round<'r, 'w> {
-        let (matched, arrivals, outcomes, journal, aside, moved) = Default::default();
-        Round { filters: work.books.filters.clone(), work, joins, matched, arrivals, outcomes, journal, aside, moved }
+        let (matched, arrivals, outcomes, journal, aside, leaving) = Default::default();
+        Round { filters: work.books.filters.clone(), work, joins, matched, arrivals, outcomes, journal, aside, leaving }
     }
 
     /// A new event, for whichever schedules match it now.
@@ -122,7 +122,7 @@ impl<'r, 'w> Round<'r, 'w> {
             self.offer(listener, shard, id, at, hit, &event);
             return Ok(());
         }
-        self.moved.push(id);
+        self.leaving.push(id);
         let exists = |work: &mut Work| work.sql.value::<i64>("SELECT key FROM schedules WHERE key = $1", &params![key]);
         if filters.listener(key).is_some() || exists(self.work)?.is_some() {
             self.take_for(key, event, Some(at));
@@ -183,9 +183,6 @@ impl<'r, 'w> Round<'r, 'w> {
 
     pub fn finish(mut self) -> Result<()> {
         let (filters, matched) = (self.filters.clone(), std::mem::take(&mut self.matched));
-        self.work
-            .sql
-            .bulk("DELETE FROM waiting {using rows} WHERE id = $1", self.moved.iter().map(|&id| params![id]))?;
         self.work.lock_shards(matched.iter().map(|matched| matched.shard))?;
         for matched in matched {
             let is_loaded = self.work.books.holding(matched.shard).is_some_and(|holding| holding.loaded == Loaded::All);
@@ -255,7 +252,16 @@ impl<'r, 'w> Round<'r, 'w> {
             .filter(|id| !self.arrivals.contains_key(id))
             .collect();
         stored.sort_unstable();
-        let delete = "DELETE FROM waiting {using rows} WHERE id = $1 RETURNING id, schedule, shard, arrived_at, event";
+        stored.retain(|&id| {
+            let Some(arrival) = self.joins.recent.take(id) else { return true };
+            self.arrivals.insert(id, arrival);
+            self.leaving.push(id);
+            false
+        });
+        self.work
+            .sql
+            .bulk("DELETE FROM waiting {using rows} WHERE id = $1", self.leaving.iter().map(|&id| params![id]))?;
+        let delete = "DELETE FROM waiting {using rows} WHERE id = $1 {giving id, schedule, shard, arrived_at, event}";
         let taken = self.work.sql.bulk_query(delete, stored.into_iter().map(|id| params![id]), |row| {
             let (id, key, shard, at, event) =
                 (row.get()?, row.get()?, row.get()?, row.get()?, stored_event(row.text()?)?);
@@ -334,10 +340,13 @@ impl<'r, 'w> Round<'r, 'w> {
         let rows = waiting.iter().map(|(id, Arrival { key, shard, at, event, shared_keys, .. })| {
             params![*id, *shard, *key, filters.listener(*key).map(Listener::routing), *at, event.json(), *shared_keys]
         });
-        sql.bulk("INSERT INTO waiting SELECT $1, $2, $3, $4, $5, $6, $7 {from rows}", rows)?;
+        sql.bulk("INSERT INTO waiting {values $1, $2, $3, $4, $5, $6, $7}", rows)?;
+        waiting
+            .into_iter()
+            .for_each(|(id, arrival)| self.joins.recent.keep(id, Arrival { duplicate_key: None, ..arrival }));
         let rows =
             self.journal.into_iter().map(|(shard, entries)| params![books.numbers.number(*now), shard, *now, entries]);
-        sql.bulk("INSERT INTO journal SELECT $1, $2, $3, $4 {from rows}", rows)?;
+        sql.bulk("INSERT INTO journal {values $1, $2, $3, $4}", rows)?;
         self.aside.iter_mut().for_each(|record| (record.id, record.at) = (books.numbers.number(*now), *now));
         set_aside::insert(sql, &self.aside)
     }

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
-from harness import Reply, document, eventually, schedule
+from harness import Reply, consistently, document, eventually, schedule
 
 YEARLY = "0 0 0 1 1 *"
 SCHEDULES = "/api/v1/schedules"
@@ -146,12 +146,20 @@ def test_backfills_report_progress_and_a_takeover_runs_each_later_slot(start_nod
     assert node.items(f"{SCHEDULES}/stuck/backfill") == []
 
 
-def test_a_hold_keeps_runs_back_until_the_release(start_node, receiver):
+def test_on_hold_nothing_starts_and_a_schedule_paused_then_makes_nothing_up(start_node, receiver):
     node = start_node("--paused")
-    node.apply(schedule("tick", url=receiver.url))
+    node.apply(*(schedule(name, url=f"{receiver.url}/{name}", catchup="all") for name in ("kept", "dropped")))
+    consistently(lambda: not receiver.requests(), "the hold", seconds=1.5)
+    node.post(f"{SCHEDULES}/dropped/pause")
+    node.post("/api/v1/release")
+    node.post(f"{SCHEDULES}/dropped/resume")
+    node.post("/api/v1/hold")
+    trail = node.items("/api/v1/audit")
+    assert [entry["action"] for entry in trail[:4]] == ["hold", "resume", "release", "pause"]
     assert node.get("/api/v1/status")["node"]["onHold"]
     node.post("/api/v1/release")
-    receiver.wait_for(1)
-    node.post("/api/v1/hold")
-    eventually(lambda: node.get("/api/v1/status")["node"]["onHold"], "the hold")
-    assert [entry["action"] for entry in node.items("/api/v1/audit")][:2] == ["hold", "release"]
+
+    released = datetime.fromisoformat(trail[2]["at"]).timestamp()
+    receiver.wait_for(2, "/dropped")
+    eventually(lambda: min(start.slot for start in receiver.requests("/kept")) < released, "the catch-up")
+    assert min(start.slot for start in receiver.requests("/dropped")) > released

@@ -36,7 +36,11 @@ OTHER_ROUTES = {
         f"/schedules/{{name}}/{verb}": {"POST": True}
         for verb in ("pause", "resume", "run", "backfill", "stop", "delete")
     },
-    **{path: {"POST": True} for path in ("/runs/{id}/cancel", "/runs/{id}/retry", "/events/{id}/replay", "/editor")},
+    **{
+        path: {"POST": True}
+        for path in ("/runs/{id}/cancel", "/runs/{id}/retry", "/events/{id}/replay", "/editor/check")
+    },
+    "/editor": {"GET": True, "POST": True},
 }
 PUBLISHING = {"POST /api/v1/events", "OPTIONS /api/v1/events"}
 

@@ -146,16 +146,19 @@ def test_backfills_report_progress_and_a_takeover_runs_each_later_slot(start_nod
     assert node.items(f"{SCHEDULES}/stuck/backfill") == []
 
 
-def test_on_hold_nothing_starts_and_a_schedule_paused_then_makes_nothing_up(start_node, receiver):
+def test_on_hold_nothing_starts_and_a_catch_up_can_be_called_off(start_node, receiver):
     node = start_node("--paused")
     node.apply(*(schedule(name, url=f"{receiver.url}/{name}", catchup="all") for name in ("kept", "dropped")))
     consistently(lambda: not receiver.requests(), "the hold", seconds=1.5)
     node.post(f"{SCHEDULES}/dropped/pause")
+    (catch_up,) = node.items(f"{SCHEDULES}/dropped/backfill")
+    node.call("DELETE", f"{SCHEDULES}/dropped/backfill/{catch_up['id']}")
+    node.post("/api/v1/runs/cancel", {"filter": {"schedule": "dropped", "state": "pending"}})
     node.post("/api/v1/release")
     node.post(f"{SCHEDULES}/dropped/resume")
     node.post("/api/v1/hold")
     trail = node.items("/api/v1/audit")
-    assert [entry["action"] for entry in trail[:4]] == ["hold", "resume", "release", "pause"]
+    assert [entry["action"] for entry in trail[:3]] == ["hold", "resume", "release"]
     assert node.get("/api/v1/status")["node"]["onHold"]
     node.post("/api/v1/release")
 

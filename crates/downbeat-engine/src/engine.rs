@@ -121,7 +121,7 @@ impl Engine {
             let cut_off = node.mailbox.run(move |ledger| {
                 let in_flight = courier.hand_over(Shard::all().collect());
                 courier.abandon(Shard::all().collect());
-                Ok(ledger.release(&[], &in_flight, Duration::ZERO)?)
+                Ok(ledger.give_up(&in_flight)?)
             });
             let _ = tokio::time::timeout(Duration::from_secs(1), cut_off).await;
         }

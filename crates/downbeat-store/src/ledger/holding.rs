@@ -6,6 +6,7 @@ use downbeat_core::Time;
 use downbeat_core::key::Shard;
 use downbeat_core::run::RunState;
 
+use super::work::Work;
 use super::{Arm, Ledger, Origin, Ticket};
 use crate::error::Result;
 use crate::lease::Share;
@@ -56,14 +57,17 @@ impl Ledger {
         self.fire(|work, _| {
             // Another node reads these times, and must not take this one's slow clock for downtime.
             let now = work.sql.0.now()?;
-            let postpone =
-                "UPDATE runs SET due_at = $2 {from rows} WHERE id = $1 AND state + 0 < 2 RETURNING shard, id";
-            let rows = in_flight.iter().map(|&number| params![number, now + patience]);
-            work.changed_runs =
-                work.sql.bulk_query(postpone, rows, |row| Ok((row.get()?, row.get()?, Origin::Found)))?;
+            // A lease's word may be older than the last release. Runs that were let go then must not wait again.
+            let still_ours = format!("AND shard IN (SELECT shard FROM shards WHERE node = {})", work.books.node);
+            work.make_due(in_flight, now + patience, &still_ours)?;
             let update = "UPDATE shards SET node = NULL, released_at = $3 {from rows} WHERE shard = $1 AND node = $2";
             work.sql.bulk(update, shards.iter().map(|&shard| params![shard, work.books.node, now]))
         })
+    }
+
+    /// Lets the next holder have runs that were in flight at a release, and that this node will never report.
+    pub fn give_up(&mut self, in_flight: &[i64]) -> Result<()> {
+        self.fire(|work, _| work.make_due(in_flight, work.now, ""))
     }
 
     pub fn shards_held(&self) -> usize {
@@ -170,6 +174,17 @@ impl Ledger {
         let found =
             schedules::select(&mut self.sql, self.books.store.catalog(), "WHERE s.key BETWEEN $1 AND $2", &keys)?;
         self.effects.arms.extend(found.iter().map(Arm::of));
+        Ok(())
+    }
+}
+
+impl Work<'_> {
+    fn make_due(&mut self, numbers: &[i64], at: Time, condition: &str) -> Result<()> {
+        let update = format!(
+            "UPDATE runs SET due_at = $2 {{from rows}} WHERE id = $1 AND state + 0 < 2 {condition} RETURNING shard, id"
+        );
+        let rows = numbers.iter().map(|&number| params![number, at]);
+        self.changed_runs = self.sql.bulk_query(&update, rows, |row| Ok((row.get()?, row.get()?, Origin::Found)))?;
         Ok(())
     }
 }

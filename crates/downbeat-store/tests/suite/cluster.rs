@@ -16,6 +16,7 @@ on_both_stores!(
     shards_spread_evenly_and_as_few_as_possible_move,
     a_handover_is_not_downtime_but_a_death_is,
     a_handover_from_a_node_with_a_slow_clock_is_not_downtime,
+    a_run_in_flight_waits_for_its_old_holder_only_once,
     a_thawed_node_doubles_nothing,
     a_backlog_of_large_events_leaves_the_inbox_a_part_at_a_time,
     a_run_reported_twice_in_one_group_is_not_forgotten,
@@ -82,6 +83,18 @@ fn a_handover_from_a_node_with_a_slow_clock_is_not_downtime(world: World) {
     nodes[0] = TestNode::start(&world.database, |_| {});
     settle_down(&mut nodes);
     assert_eq!(tickets(&nodes), 3);
+}
+
+fn a_run_in_flight_waits_for_its_old_holder_only_once(world: World) {
+    let mut node = cluster(&world, 1).remove(0);
+    node.apply(&cron("job", "0 0 0 1 1 *", json!({})).to_string()).unwrap();
+    let in_flight = [node.ledger.run_now("test", "job").unwrap().number];
+    let (shards, due) = (node.share.keep.clone(), || world.database.sql("SELECT due_at FROM runs"));
+    node.ledger.release(&shards, &in_flight, Duration::from_secs(30)).unwrap();
+    assert_eq!(due(), [at("10:00:30").millis()]);
+    node.ledger.give_up(&in_flight).unwrap();
+    node.ledger.release(&shards, &in_flight, Duration::from_secs(30)).unwrap();
+    assert_eq!(due(), [at("10:00:00").millis()]);
 }
 
 fn a_thawed_node_doubles_nothing(world: World) {

@@ -1,5 +1,6 @@
 """A private PostgreSQL cluster, with fsync on."""
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+import psutil
 import psycopg
 
 from harness.process import Server, run
@@ -88,6 +90,21 @@ class Postgres(Server):
 
     def drop_database(self, url: str) -> None:
         sql(self.url(), f"drop database {urlsplit(url).path[1:]} with (force)")
+
+    def freeze(self) -> None:
+        super().freeze()
+        self._signal_backends(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal_backends(signal.SIGCONT)
+        super().thaw()
+
+    def _signal_backends(self, number: int) -> None:
+        """Each connection has a process of its own."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for backend in psutil.Process(self.child.pid).children():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    backend.send_signal(number)
 
     def kill(self) -> None:
         """A crash: no checkpoint, and recovery at the next start. Unlike SIGKILL it frees the shared memory."""

@@ -64,7 +64,7 @@ pub struct Definition {
 /// Reads one definition, a JSON array of them or a YAML stream. Either all are valid, or these are the faults.
 pub fn read(text: &str) -> Result<Parsed, Vec<Invalid>> {
     let mut reader = Reader::default();
-    for entry in text::entries(text) {
+    for entry in text::entries(&text::with_line_feeds(text)) {
         match entry {
             Ok(entry) => reader.add(entry),
             Err(error) => reader.errors.push(error),
@@ -100,7 +100,7 @@ pub fn is_unrelated(text: &str) -> bool {
     let is_attempt = |value: &Value| {
         value.as_object().is_some_and(|fields| fields.keys().any(is_telling) || fields.keys().eq(["name"]))
     };
-    text::entries(text).all(|entry| {
+    text::entries(&text::with_line_feeds(text)).all(|entry| {
         entry.is_ok_and(|entry| match &entry.value {
             Value::Array(items) => !items.iter().any(is_attempt),
             value => !is_attempt(value),

@@ -87,6 +87,28 @@ fn only_well_formed_texts_about_something_else_are_unrelated() {
 }
 
 #[test]
+fn lone_carriage_returns_end_lines() {
+    let stream = format!("{NIGHTLY}---\n{}", NIGHTLY.replace("nightly", "other"));
+    assert_eq!(read(&stream.replace('\n', "\r")).unwrap().definitions.len(), 2);
+    assert_eq!(error(&NIGHTLY.replace("0 2 *", "0 25 *").replace('\n', "\r")).position, Some((4, 3)));
+}
+
+#[test]
+fn what_comes_along_from_a_web_page_is_named() {
+    let schedule = "name: n\ncronExpression: '@daily'\nstartWorkflowRequest: {name: w}\n";
+    for (text, line, words) in [
+        (format!("{schedule}downbeat:\n\u{a0}\u{a0}overlap: skip"), 5, "no-break space"),
+        (schedule.replacen(": ", ":\u{a0}", 1), 1, "no-break space"),
+        (format!("```yaml\n{schedule}```"), 1, "Markdown"),
+        (format!("// Daily.\n{:#}", conductor(json!({}))), 3, "comment"),
+    ] {
+        let error = error(&text);
+        assert!(error.to_string().contains(words) && error.position.unwrap().0 == line, "{error}");
+    }
+    only(&format!("{schedule}description: 10\u{a0}km\nnote: '\u{a0}a:\u{a0}b'\nmore: |\n  \u{a0}c\n"));
+}
+
+#[test]
 fn files_as_people_save_them_read_like_clean_ones() {
     let clean = only(NIGHTLY).json;
     let headed = format!("# A header.\n%YAML 1.2\n---\n{NIGHTLY}");

@@ -28,7 +28,8 @@ pub struct Faults(pub Vec<Fault>);
 impl Fault {
     pub(super) fn new(file: &str, content: &str, message: Invalid) -> Fault {
         let excerpt = message.position.and_then(|(line, column)| {
-            let line = content.trim_start_matches('\u{feff}').lines().nth((line as usize).checked_sub(1)?)?;
+            let mut lines = content.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+            let line = lines.nth((line as usize).checked_sub(1)?)?;
             let column = (column as usize).saturating_sub(1);
             let first = column.saturating_sub(EXCERPT_CHARACTERS);
             let part =

@@ -29,10 +29,9 @@ pub(super) fn parse(text: &str) -> Result<Value, Invalid> {
         // serde_json counts columns in bytes.
         let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
         let column = line.char_indices().take_while(|(offset, _)| *offset < error.column()).count();
-        let invalid =
-            Invalid::new(format!("invalid JSON: {cause}")).fix(super::strict::fix(cause).unwrap_or(
-                "look for a missing or extra comma, quote or bracket just before this; JSON has no comments",
-            ));
+        let invalid = Invalid::new(format!("invalid JSON: {cause}")).fix(super::strict::fix(cause).unwrap_or(
+            "look for a missing or extra comma, quote or bracket just before this; JSON has no comments or NaN",
+        ));
         Invalid { position: Some((error.line().max(1) as u32, column.max(1) as u32)), ..invalid }
     })
 }

@@ -59,6 +59,14 @@ pub(super) fn stored(json: &str) -> Result<Value, Invalid> {
     json::parse(json)
 }
 
+/// YAML also ends a line at a lone carriage return. The code that counts and cuts lines knows only line feeds.
+pub(super) fn with_line_feeds(text: &str) -> Cow<'_, str> {
+    if text.split('\r').skip(1).all(|rest| rest.starts_with('\n')) {
+        return text.into();
+    }
+    text.replace("\r\n", "\n").replace('\r', "\n").into()
+}
+
 /// The reverse of [`entries`]. Unlike `---`, an end marker leaves the comments below it with their own document.
 pub(super) fn join<'a>(sources: impl Iterator<Item = &'a str>) -> String {
     sources

@@ -49,6 +49,7 @@ pub(super) fn parse(text: &str) -> Result<Value, Invalid> {
         budget: budget! { max_depth: MAX_DEPTH + 1, max_total_scalar_bytes: grown, enforce_alias_anchor_ratio: false },
         alias_limits: alias_limits! { max_total_replayed_events: grown / 8 },
     };
+    no_break_space(text).map_or(Ok(()), Err)?;
     match serde_saphyr::from_str_with_options(text, options) {
         Ok(Strict(value)) => rounded_integer(text).map_or(Ok(value), Err),
         Err(error) => Err(explain(&error, text)),
@@ -60,11 +61,32 @@ fn rounded_integer(text: &str) -> Option<Invalid> {
     const DIGITS_IN_128_BITS: usize = 38;
     let is_too_long = |digits: &str| digits.len() > DIGITS_IN_128_BITS && digits.bytes().all(|b| b.is_ascii_digit());
     text.split(|c: char| !c.is_ascii_digit()).find(|digits| is_too_long(digits))?;
+    let error = Invalid::new("invalid YAML: the number does not fit in 64 bits").fix("put it in quotes");
+    at_plain_scalar(text, |value| is_too_long(value.trim_start_matches(['-', '+'])), error)
+}
+
+/// Text copied from a web page has these for spaces. YAML reads them as letters, which would make a key another key.
+fn no_break_space(text: &str) -> Option<Invalid> {
+    const SPACE: char = '\u{a0}';
+    text.find(SPACE)?;
+    let stands_for_a_space =
+        |value: &str| value.trim_start_matches('-').starts_with(SPACE) || value.contains(":\u{a0}");
+    let error = Invalid::new("invalid YAML: a no-break space (U+00A0) stands where a space belongs");
+    let error = error.fix("type ordinary spaces, or put the text in quotes");
+    // The parser gives no scalar that a syntax error cuts short, so there the lines are searched.
+    at_plain_scalar(text, stands_for_a_space, error.clone()).or_else(|| {
+        Parser::new_from_str(text).find_map(Result::err)?;
+        let line = text.lines().position(|line| stands_for_a_space(line.trim_start_matches(' ')))?;
+        Some(Invalid { position: Some((line as u32 + 1, 1)), ..error })
+    })
+}
+
+/// `error`, at the first unquoted scalar that is faulty.
+fn at_plain_scalar(text: &str, is_faulty: impl Fn(&str) -> bool, error: Invalid) -> Option<Invalid> {
     let (_, span) = Parser::new_from_str(text).map_while(Result::ok).find(|(event, _)| match event.scalar() {
-        Some((value, ScalarStyle::Plain { .. })) => is_too_long(value.trim_start_matches(['-', '+'])),
+        Some((value, ScalarStyle::Plain { .. })) => is_faulty(value),
         _ => false,
     })?;
-    let error = Invalid::new("invalid YAML: the number does not fit in 64 bits").fix("put it in quotes");
     Some(Invalid { position: Some((span.start.line() as u32, span.start.col() as u32 + 1)), ..error })
 }
 
@@ -74,15 +96,22 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Invalid {
     let cause = UserMessageFormatter.format_message(error.original_error()).replace(char::is_control, " ");
     let is_too_big =
         error.budget_breach().is_some() || ["too large", "replay", "recursion"].iter().any(|word| cause.contains(word));
-    let fix =
-        strict::fix(&cause).unwrap_or(if is_too_big { "use fewer aliases or less nesting" } else { likely_fix(line) });
+    let fix = strict::fix(&cause).unwrap_or(if is_too_big {
+        "use fewer aliases or less nesting"
+    } else {
+        likely_fix(line, text)
+    });
     Invalid { position, ..Invalid::new(format!("invalid YAML: {cause}")).fix(fix) }
 }
 
-fn likely_fix(line: &str) -> &'static str {
+fn likely_fix(line: &str, text: &str) -> &'static str {
     let value = line.split_once(": ").map_or("", |(_, value)| value.trim());
     let is_quoted = |before: &str| before.trim_end().ends_with(['"', '\'']);
-    if value.starts_with('@') || (value.starts_with('*') && value.contains(' ')) {
+    if line.starts_with("```") {
+        "remove the lines of ``` that Markdown puts round code"
+    } else if text.trim_start().starts_with("//") || text.trim_start().starts_with("/*") {
+        "remove the comment at the top: JSON has none, and YAML's start with #"
+    } else if value.starts_with('@') || (value.starts_with('*') && value.contains(' ')) {
         "put the value in quotes, as in cron: '*/5 * * * *'"
     } else if line.match_indices("${").any(|(offset, _)| !is_quoted(&line[..offset])) {
         "put the expression in quotes, as in '${ {id: .id} }'"

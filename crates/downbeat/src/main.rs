@@ -19,5 +19,5 @@ mod terminal;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    <cli::Cli as clap::Parser>::parse().run()
+    cli::Cli::read().run()
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::listing::{Listed, or_dash, print_section, print_title};
 use super::runs::explanation;
-use crate::api::views::{List, RunQuery, RunView, ScheduleView, Status};
+use crate::api::views::{List, RunQuery, RunView, ScheduleQuery, ScheduleView, Status};
 use crate::client::{Client, ClientError};
 use crate::terminal::words::{counted, length};
 use crate::terminal::{self, BAD, FAINT, GOOD, Line, NOTABLE, Table};
@@ -70,10 +70,14 @@ impl Stored {
     async fn fetch(client: &Client, status: &Status) -> Result<Stored, ClientError> {
         let recent = |state| RunQuery { state: Some(state), from: Some(status.now - RECENT), ..RunQuery::default() };
         let (failed, missed) = (recent(RunState::Failed), recent(RunState::Missed));
+        // One page each: among a million schedules, a whole search could keep the rest of the report waiting.
+        let page = ScheduleQuery { limit: Some(SHOWN), ..ScheduleQuery::default() };
+        let failing = ScheduleQuery { failing: Some(true), ..page.clone() };
+        let paused = ScheduleQuery { paused: Some(true), ..page };
         let (cluster, failing_schedules, paused_schedules, failed_runs, missed_runs) = tokio::try_join!(
             client.get(&["cluster"]),
-            client.list(&["schedules"], &[("failing", true)], SHOWN),
-            client.list(&["schedules"], &[("paused", true)], SHOWN),
+            client.query(&["schedules"], &failing),
+            client.query(&["schedules"], &paused),
             client.list(&["runs"], &failed, SHOWN),
             client.list(&["runs"], &missed, SHOWN),
         )?;
@@ -150,7 +154,7 @@ fn print_reasons(
     flag: &str,
     reason: impl Fn(&ScheduleView) -> Option<String>,
 ) {
-    if !schedules.items.is_empty() {
+    if !schedules.items.is_empty() || schedules.next.is_some() {
         print_title(title);
         let mut table = Table::default();
         schedules

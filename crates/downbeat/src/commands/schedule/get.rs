@@ -67,20 +67,23 @@ async fn print_json(client: &Client, detail: &ScheduleDetail) -> Result<(), Clie
 async fn print(client: &Client, detail: &ScheduleDetail) -> Result<(), ClientError> {
     let name = &*detail.summary.name;
     let (preview_path, of_schedule) = (["schedules", name, "preview"], [("schedule", name)]);
-    let (status, preview, runs, waiting) = tokio::try_join!(
+    let (status, preview, runs) = tokio::try_join!(
         client.get::<Status>(&["status"]),
         client.query::<SchedulePreview>(&preview_path, &[("count", SLOTS_SHOWN)]),
         client.list::<RunView>(&["runs"], &of_schedule, RUNS_SHOWN),
-        client.list::<Correlation>(&["correlations"], &of_schedule, EVENTS_SHOWN),
     )?;
     let schedule = definition::read(&detail.source).ok().and_then(|mut parsed| parsed.definitions.pop());
     let schedule = schedule.map(|definition| definition.schedule);
     print_fields(detail, schedule.as_ref(), &status);
+    let listens = schedule.as_ref().is_some_and(|schedule| schedule.on.is_some());
     if let Some(schedule) = schedule.filter(|_| !preview.slots.is_empty() && !detail.summary.paused) {
         print_title("Next slots");
         print_slots(&preview.slots.into_iter().map(|slot| LocalSlot::new(&schedule, slot)).collect::<Vec<_>>());
     }
-    print_section("Waiting events", &waiting.items);
+    if listens {
+        let waiting = client.list::<Correlation>(&["correlations"], &of_schedule, EVENTS_SHOWN).await?;
+        print_section("Waiting events", &waiting.items);
+    }
     print_section("Latest runs", &runs.items);
     Ok(())
 }

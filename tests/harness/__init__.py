@@ -13,6 +13,7 @@ from harness.postgres import Postgres, sql
 from harness.process import PROJECT, Server, reserve_port
 from harness.proxy import Proxy
 from harness.receiver import Receiver, Reply, Request
+from harness.terminal import Terminal
 from harness.tls import Certificates
 from harness.waiting import consistently, eventually
 
@@ -31,6 +32,7 @@ __all__ = [
     "Request",
     "Server",
     "Sink",
+    "Terminal",
     "cloud_event",
     "consistently",
     "document",

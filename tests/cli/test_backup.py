@@ -1,0 +1,76 @@
+"""`backup` under load, restoring it, and `migrate`."""
+
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import Reply, cloud_event, consistently, document, downbeat, eventually, schedule
+
+YEARLY = "0 0 0 1 1 *"
+
+
+def test_a_backup_under_load_is_of_one_moment_and_restores_on_hold(start_node, store, receiver, tmp_path):
+    node = start_node(store=store)
+    listeners = [document(name, {"on": {"one": {"with": {"type": "tick"}}}}) for name in ("a", "b")]
+    node.apply(schedule("clock", "* * * * * *", receiver.on("/clock", Reply()), catchup="all"), *listeners)
+    acknowledged, stop = [], threading.Event()
+
+    def load():
+        while not stop.wait(0.01):
+            batch = [cloud_event("tick") for _ in range(5)]
+            node.send(*batch)
+            acknowledged.extend(batch)
+
+    with ThreadPoolExecutor() as pool:
+        sender = pool.submit(load)
+        try:
+            receiver.wait_for(1)
+            eventually(lambda: len(acknowledged) >= 50, "some load")
+            before = list(acknowledged)
+            downbeat("backup", tmp_path / "backup.db", "--store", store)
+        finally:
+            stop.set()
+        sender.result()
+    assert "already exists" in downbeat("backup", tmp_path / "backup.db", "--store", store, expect=1).stderr
+    node.terminate()
+    sent = len(receiver.requests())
+
+    restored = start_node("--paused", store=tmp_path / "backup.db")
+    consistently(lambda: len(receiver.requests()) == sent, "the hold", seconds=1.5)
+    assert "on hold" in restored.cli("status").stdout
+    restored.cli("release")
+
+    def settled():
+        runs = Counter((run["schedule"], run["state"]) for run in restored.runs() if run["schedule"] != "clock")
+        assert runs.keys() == {("test.a", "succeeded"), ("test.b", "succeeded")}
+        # A batch reaches both schedules in one transaction, so a torn copy would leave the counts apart.
+        assert runs["test.a", "succeeded"] == runs["test.b", "succeeded"] >= len(before)
+        return runs["test.a", "succeeded"] % 5 == 0
+
+    eventually(settled, "the restored runs")
+    receiver.wait_for(sent + 2)
+    slots = sorted(run["scheduledAt"] for run in restored.runs("clock"))
+    assert len(slots) == len(set(slots))
+
+
+def test_backup_finds_the_store_as_serve_does(node, tmp_path):
+    node.cli("backup", "default.db")
+    (tmp_path / "downbeat.toml").write_text(f'store = "{node.store}"')
+    downbeat("backup", "configured.db", "--config", "downbeat.toml", cwd=tmp_path)
+    assert (node.home / "default.db").stat().st_size == (tmp_path / "configured.db").stat().st_size
+    assert "there is no store at" in downbeat("backup", "none.db", cwd=tmp_path, expect=1).stderr
+
+
+def test_migrate_moves_a_stopped_store_to_postgres(start_node, node, database):
+    node.apply(document("d", None), schedule("s", YEARLY) | {"paused": True})
+    node.cli("schedule", "run", "test.d", "--wait")
+    schedules, runs = node.items("/api/v1/schedules"), node.runs()
+    migrate = ["migrate", "--from", node.store, "--to", database]
+
+    assert "in use" in downbeat(*migrate, expect=1).stderr
+    node.terminate()
+    downbeat(*migrate)
+    assert "not empty" in downbeat(*migrate, expect=1).stderr
+
+    moved = start_node(store=database)
+    assert (moved.items("/api/v1/schedules"), moved.runs()) == (schedules, runs)

@@ -13,6 +13,8 @@ from conductor.client.orkes_clients import OrkesClients
 from harness import Reply, eventually, schedule
 from harness.clients import run_java, run_javascript
 
+pytestmark = pytest.mark.filterwarnings("ignore:Call to deprecated function")
+
 HERE = Path(__file__).parent
 YEARLY = "0 0 9 1 1 *"
 

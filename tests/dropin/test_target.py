@@ -139,3 +139,25 @@ def test_it_logs_in_with_a_key_and_again_when_the_token_expires(start_node, cond
     node.arguments = ["--conductor-url", conductor.api]
     node.restart()
     once(node, run_now(node, name), "succeeded")
+
+
+def test_a_reply_that_is_no_workflow_id_is_not_a_start(start_node, receiver):
+    node = start_node("--conductor-url", receiver.on("", Reply(body=b"<html>Sign in</html>")))
+    node.apply(schedule("misdirected", YEARLY))
+    run_id = run_now(node, "misdirected")
+    run = eventually(lambda: (run := node.get(f"/api/v1/runs/{run_id}"))["failedAttempts"] and run, "an attempt")
+    assert (run["state"], "--conductor-url" in run["failedAttempts"][0]["reason"]) == ("pending", True)
+
+
+def test_a_workflow_that_completes_as_it_is_terminated_has_succeeded(start_node, receiver):
+    def status():
+        return "COMPLETED" if any(request.method == "DELETE" for request in receiver.requests()) else "RUNNING"
+
+    receiver.on("/api/workflow", Reply(body=b"id-1"))
+    receiver.on(
+        "/api/workflow/id-1",
+        lambda r: Reply(200 if r.method == "GET" else 409, {"workflowId": "id-1", "status": status()}),
+    )
+    node = start_node("--conductor-url", receiver.url)
+    node.apply(schedule("close", YEARLY, timeout="PT3S"))
+    once(node, run_now(node, "close"), "succeeded")

@@ -26,6 +26,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(700);
 /// A workflow is asked after at a tenth of its age, within these bounds.
 const POLL_SOONEST: Duration = Duration::from_millis(250);
 const POLL_LATEST: Duration = Duration::from_secs(10);
+const LONGEST_ID: usize = 255;
 
 pub struct Workflow<'a> {
     pub targets: &'a Targets,
@@ -128,7 +129,14 @@ impl Workflow<'_> {
                         .is_none_or(|status| status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT),
                 }
             })?;
-            Ok(String::from_utf8_lossy(&reply).trim().trim_matches('"').to_owned())
+            let id = String::from_utf8_lossy(&reply).trim().trim_matches('"').to_owned();
+            if id.is_empty() || id.len() > LONGEST_ID || !id.chars().all(|c| c.is_alphanumeric() || "-_.:".contains(c))
+            {
+                may_have_started = true;
+                let reason = "the reply is not a workflow id; check that --conductor-url is Conductor's API";
+                return Err(Failure::passing(reason, Health::Well));
+            }
+            Ok(id)
         };
         let sent = sent.await;
         if may_have_started {
@@ -202,8 +210,13 @@ impl Workflow<'_> {
             "FAILED" | "TIMED_OUT" => RunState::Failed,
             _ if run.stop.is_some() || is_late => {
                 let reason = run.stop.as_deref().unwrap_or("timed out in Downbeat");
-                self.api.call(Method::DELETE, &["workflow", &id], &[("reason", reason)], None).await?;
-                self.give_up(run);
+                match self.api.call(Method::DELETE, &["workflow", &id], &[("reason", reason)], None).await {
+                    // It has just completed, which the next look will show.
+                    Err(error) if error.status() == Some(StatusCode::CONFLICT) => {
+                        run.due_at = Some(self.now() + POLL_SOONEST)
+                    }
+                    terminated => terminated.map(|_| self.give_up(run))?,
+                }
                 return Ok(());
             }
             _ => {

@@ -75,10 +75,10 @@ impl ConductorApi {
         let token = self.token(None).await?;
         match self.send(method.clone(), path, query, body, token.as_deref()).await {
             Err(error)
-                if token.is_some()
+                if self.login.is_some()
                     && matches!(error.status(), Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) =>
             {
-                self.send(method, path, query, body, self.token(token).await?.as_deref()).await
+                self.send(method, path, query, body, self.token(Some(token)).await?.as_deref()).await
             }
             result => result,
         }
@@ -92,11 +92,11 @@ impl ConductorApi {
         Ok(serde_json::from_slice(&self.call(Method::GET, path, query, None).await?)?)
     }
 
-    /// Logs in if it has not, or if its token is the one that was just `refused`.
-    async fn token(&self, refused: Option<String>) -> Result<Option<String>, ConductorError> {
+    /// Logs in if it has not, or if what it has, be that no token, was just `refused`.
+    async fn token(&self, refused: Option<Option<String>>) -> Result<Option<String>, ConductorError> {
         let Some((id, secret)) = &self.login else { return Ok(None) };
         let mut known = self.token.lock().await;
-        if known.as_ref().is_none_or(|token| token.is_some() && *token == refused) {
+        if known.is_none() || *known == refused {
             let credentials = json!({ "keyId": id, "keySecret": secret }).to_string();
             *known = Some(match self.send(Method::POST, &["token"], &[], Some(&credentials), None).await {
                 Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => None,

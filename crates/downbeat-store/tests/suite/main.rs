@@ -22,5 +22,6 @@ mod events;
 mod history;
 mod node;
 mod policies;
+mod searches;
 mod simulation;
 mod world;

@@ -1,5 +1,5 @@
 //! The state of things at a glance. Each answer reads a bounded number of rows, however large the store is, and
-//! covers only the schedules within its scope.
+//! covers only the schedules within its scope. Ask inside [`Reader::by_index`].
 
 use std::time::Duration;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Reader;
-use crate::error::Result;
+use crate::error::{Result, StoreError};
 use crate::sql::{Dialect, Param, params};
 
 /// How long a page may go on opening further windows.
@@ -96,6 +96,20 @@ impl Walk<'_> {
 }
 
 impl Reader<'_> {
+    /// Makes PostgreSQL follow an index and stop at the limit. Left alone, it guesses that a partial index has few
+    /// rows, and fetches and sorts them all. Calls must not nest.
+    pub fn by_index<T, E: From<StoreError>>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        if self.sql.dialect() == Dialect::Sqlite {
+            return read(self);
+        }
+        let begin = "BEGIN READ ONLY; SET LOCAL jit = off; SET LOCAL enable_seqscan = off; \
+            SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; SET LOCAL enable_hashjoin = off; \
+            SET LOCAL enable_mergejoin = off";
+        let result = self.sql.0.script(begin).map_err(E::from).and_then(|()| read(self));
+        self.sql.roll_back();
+        result
+    }
+
     /// The cursor is the last id that was looked at.
     pub(super) fn walk(&mut self, walk: &Walk, mut ids: Range<i64>, limit: usize) -> Result<Page<i64>> {
         let (dialect, began, mut items) = (self.sql.dialect(), Instant::now(), Vec::new());

@@ -111,7 +111,7 @@ impl Reader<'_> {
         let troubled = "SELECT schedule FROM runs WHERE state <> 2 AND state IN (0, 3) ORDER BY state, id LIMIT $1";
         for (wanted, select) in [(filter.paused, paused), (filter.failing, troubled)] {
             if wanted == Some(true) {
-                let keys = self.sql.column(select, &params![FEW])?;
+                let keys = self.by_index(|reader| reader.sql.column(select, &params![FEW]))?;
                 if keys.len() < FEW {
                     return Ok(Some(keys.into_iter().collect()));
                 }

@@ -5,7 +5,9 @@ use askama::Template;
 use downbeat_core::Time;
 use downbeat_core::run::RunState;
 use downbeat_core::run_id::RunId;
-use downbeat_engine::store::query::{RunFilter, Sample, Trouble, Troubles};
+use downbeat_engine::NodeStatus;
+use downbeat_engine::store::query::{RunFilter, Sample, Scope, Trouble, Troubles};
+use downbeat_engine::store::{Reader, Refusal};
 
 use super::findings::{self, Finding, Tone};
 use super::page::{Page, Reply, show};
@@ -51,8 +53,13 @@ struct Concern {
 }
 
 pub async fn get(app: web::Data<App>, Caller { scope, .. }: Caller, page: Page) -> Reply {
-    let (status, now) = (app.engine.status(), page.clock.0);
-    let overview = app.engine.read(move |reader| {
+    let status = app.engine.status();
+    show(&app.engine.read(move |reader| reader.by_index(|reader| Overview::read(reader, scope, &status, page))).await?)
+}
+
+impl Overview {
+    fn read(reader: &mut Reader, scope: Scope, status: &NodeStatus, page: Page) -> Result<Overview, Refusal> {
+        let now = page.clock.0;
         let sample = reader.sample(&scope)?;
         let stuck = reader.stuck(&scope, now)?;
         let failed = reader.ended_as(RunState::Failed, &scope, now)?;
@@ -72,7 +79,7 @@ pub async fn get(app: web::Data<App>, Caller { scope, .. }: Caller, page: Page) 
         concerns.sort_by_key(|concern| (concern.tone, std::cmp::Reverse(concern.at)));
         concerns.truncate(MOST_CONCERNS);
         Ok(Overview {
-            findings: findings::of_system(&status, &reader.cluster()?, page.sees_all),
+            findings: findings::of_system(status, &reader.cluster()?, page.sees_all),
             page,
             figures,
             is_empty: sample.schedules.is_empty() && sample.scale.is_none(),
@@ -87,8 +94,7 @@ pub async fn get(app: web::Data<App>, Caller { scope, .. }: Caller, page: Page) 
                 .map(RunView::from)
                 .collect(),
         })
-    });
-    show(&overview.await?)
+    }
 }
 
 fn overdue(sample: &Sample, now: Time) -> Vec<Concern> {

@@ -15,7 +15,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// The lines of the lateness scale, in milliseconds. Between two of them it is logarithmic.
 const LATENESS_LINES: [u64; 8] = [0, 10, 100, 1000, 10_000, 60_000, 600_000, 86_400_000];
 /// What a column of the lateness plot may span, in seconds. The longest makes the plot a day.
-const COLUMN_SECONDS: [u64; 10] = [1, 2, 4, 8, 20, 60, 120, 240, 720, 1440];
+const COLUMN_SECONDS: [u64; 17] = [1, 2, 3, 4, 6, 10, 15, 20, 30, 40, 60, 90, 120, 240, 480, 720, 1440];
 
 #[derive(Template)]
 #[template(path = "parts/plot.html")]

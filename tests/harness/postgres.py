@@ -101,10 +101,9 @@ class Postgres(Server):
 
     def _signal_backends(self, number: int) -> None:
         """Each connection has a process of its own."""
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for backend in psutil.Process(self.child.pid).children():
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    backend.send_signal(number)
+        for backend in psutil.Process(self.child.pid).children() if self.running else []:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                backend.send_signal(number)
 
     def kill(self) -> None:
         """A crash: no checkpoint, and recovery at the next start. Unlike SIGKILL it frees the shared memory."""

@@ -1,6 +1,7 @@
 """The commands that need no server, and how files and folders are read."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -122,3 +123,14 @@ def test_bash_completes_commands_and_flags():
 
     assert offered("downbeat", "schedule", "ba") == ["backfill"]
     assert offered("downbeat", "runs", "list", "--fo") == ["--follow"]
+
+
+def test_the_reference_has_every_command():
+    def commands(*parents):
+        listed = downbeat(*parents, "--help").stdout.partition("Commands:\n")[2].partition("\n\n")[0]
+        found = [(*parents, name) for name in re.findall(r"^  (\w+)", listed, re.MULTILINE) if name != "help"]
+        return [leaf for command in found for leaf in commands(*command) or [command]]
+
+    page, every = (PROJECT / "docs/reference.md").read_text(), [" ".join(command) for command in commands()]
+    assert "schedule backfill" in every
+    assert [command for command in every if f"`{command}" not in page] == []

@@ -40,7 +40,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Files, Faults> {
 
 /// One file, or standard input for `-`, whatever it holds.
 pub fn read_text(path: &Path) -> Result<String, Faults> {
-    Found::named(path).read().map_err(|fault| Faults(vec![fault]))
+    Found::named(path).read().map_err(Faults)
 }
 
 /// For a definition that was made from flags.
@@ -75,7 +75,7 @@ impl Files {
     }
 
     fn add(&mut self, found: &Found) -> Result<(), Vec<Fault>> {
-        let text = Text { file: found.label(), content: found.read().map_err(|fault| vec![fault])? };
+        let text = Text { file: found.label(), content: found.read()? };
         let read = definition::read(&text.content).and_then(|parsed| check_documents(&parsed).map(|()| parsed));
         let mut errors = match read {
             Ok(parsed) if !parsed.is_empty() => return self.keep(text, parsed),

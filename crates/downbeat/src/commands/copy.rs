@@ -35,14 +35,12 @@ pub struct Migrate {
 
 impl Backup {
     pub fn run(self, json: bool) -> Result<()> {
-        let file = words::shell_word(&self.file.to_string_lossy());
-        let advice =
-            format!("To restore, put a copy of {file} where --store points, and start `downbeat serve --paused`.");
+        let advice = "To restore, copy it to a new name, and start `downbeat serve --store NAME --paused`.";
         let from = match self.store.filter(|store| !store.is_empty()) {
             Some(store) => store,
             None => config::store_in(self.config.as_deref().unwrap_or_default())?,
         };
-        copy(json, &advice, |clock| store::backup(&from, &self.file, clock))
+        copy(json, advice, |clock| store::backup(&from, &self.file, clock))
     }
 }
 

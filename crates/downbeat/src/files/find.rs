@@ -26,7 +26,7 @@ impl Found {
         if self.path == Path::new(STANDARD_INPUT) { "<stdin>".into() } else { self.path.display().to_string() }
     }
 
-    pub fn read(&self) -> Result<String, Fault> {
+    pub fn read(&self) -> Result<String, Vec<Fault>> {
         let text = match self.path == Path::new(STANDARD_INPUT) {
             true => io::read_to_string(io::stdin()),
             false => std::fs::read_to_string(&self.path),
@@ -37,7 +37,7 @@ impl Found {
                 io::ErrorKind::NotFound => Invalid::new("there is no such file or folder"),
                 _ => Invalid::new(format!("it cannot be read: {error}")),
             };
-            Fault::new(&self.label(), "", message)
+            vec![Fault::new(&self.label(), "", message)]
         })
     }
 }

@@ -38,9 +38,10 @@ impl Catalog {
         let (mut found, mut missing) = (Revisions::default(), FxHashSet::default());
         let entries = self.0.lock();
         for id in ids {
-            match entries.known.get(&id).and_then(Weak::upgrade) {
-                Some(revision) => drop(found.insert(id, revision)),
-                None => drop(missing.insert(id)),
+            if let Some(revision) = entries.known.get(&id).and_then(Weak::upgrade) {
+                found.insert(id, revision);
+            } else {
+                missing.insert(id);
             }
         }
         drop(entries);

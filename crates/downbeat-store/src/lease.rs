@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use downbeat_core::Time;
 use downbeat_core::key::{Shard, fair_share};
+use downbeat_core::time::millis;
 
 use crate::error::{Result, StoreError};
-use crate::sql::{Dialect, Purpose, Sql, params, postgres};
+use crate::sql::{Dialect, Purpose, Row, Sql, params, postgres};
 use crate::store::Store;
 
 /// A transaction that has waited this long for the rest of a statement is one that its own node has given up on.
@@ -51,9 +52,17 @@ impl Lease {
     pub fn join(store: &Store, name: &str, length: Duration) -> Result<Lease> {
         let (sql, name) = (store.connect(length / 2)?, name.to_owned());
         let length = Some(length).filter(|_| !store.is_exclusive());
-        let (node, number, leaving, spare_others_until, had_trouble, stalls_ended_at) = Default::default();
-        let mut lease =
-            Lease { sql, name, length, node, number, leaving, spare_others_until, had_trouble, stalls_ended_at };
+        let mut lease = Lease {
+            sql,
+            name,
+            length,
+            node: 0,
+            number: 0,
+            leaving: false,
+            spare_others_until: Time::default(),
+            had_trouble: false,
+            stalls_ended_at: Time::default(),
+        };
         if length.is_none() {
             lease.sql.execute("DELETE FROM nodes", &[])?;
         }
@@ -137,9 +146,8 @@ impl Lease {
     }
 
     fn balance(&mut self, now: Time) -> Result<Share> {
-        let read = |row: &mut crate::sql::Row| {
-            Ok(Member { id: row.get()?, expired: row.get::<Time>()? < now, leaving: row.get()? })
-        };
+        let read =
+            |row: &mut Row| Ok(Member { id: row.get()?, expired: row.get::<Time>()? < now, leaving: row.get()? });
         let mut members = self.sql.query("SELECT id, expires_at, leaving FROM nodes", &[], read)?;
         let evicting = now >= self.spare_others_until && members.iter().any(|member| member.expired);
         self.end_stalls(now, evicting);
@@ -171,7 +179,7 @@ impl Lease {
         if evicting || !(self.stalls_ended_at..self.stalls_ended_at + length).contains(&now) {
             self.stalls_ended_at = now;
             let longest = if evicting { length * 3 / 4 } else { LONGEST_STALL };
-            match self.sql.column::<bool>(postgres::END_STALLED, &params![downbeat_core::time::millis(longest)]) {
+            match self.sql.column::<bool>(postgres::END_STALLED, &params![millis(longest)]) {
                 Ok(ended) if ended.is_empty() => {}
                 Ok(ended) => tracing::warn!(count = ended.len(), "ended transactions that a silent node left open"),
                 Err(error) => tracing::debug!(%error, "could not look for stalled transactions"),

@@ -98,8 +98,16 @@ impl Store {
         let settings = settings.and_then(|(id, secret)| Some((id, secret.try_into().ok()?)));
         let (id, secret) = settings.ok_or_else(|| StoreError::Damaged("its settings are missing".into()))?;
         let readers = Mutex::new((1..READERS).map(|_| None).chain([Some(sql)]).collect());
-        let (catalog, directory, reader_returned) = Default::default();
-        Ok(Store(Arc::new(Shared { location, id, secret, catalog, directory, readers, reader_returned, exclusive })))
+        Ok(Store(Arc::new(Shared {
+            location,
+            id,
+            secret,
+            catalog: Catalog::default(),
+            directory: Mutex::default(),
+            readers,
+            reader_returned: Condvar::new(),
+            exclusive,
+        })))
     }
 
     /// Tells this store from every other, but not from its own backups.

@@ -11,7 +11,8 @@ use downbeat_core::schedule::Schedule;
 use downbeat_core::target::Target;
 
 use super::events::{Filters, Joins};
-use super::holding::{Holding, RunScan};
+use super::holding::{Holding, Loaded, RunScan};
+use super::run_log::RunLog;
 use crate::error::{Result, StoreError};
 use crate::sql::Sql;
 use crate::store::{Store, WallClock};
@@ -79,7 +80,7 @@ pub struct Books {
     pub settings: LedgerSettings,
     pub number: u8,
     pub numbers: Numbers,
-    pub run_log: super::run_log::RunLog,
+    pub run_log: RunLog,
     pub node: i64,
     pub holdings: Vec<Option<Holding>>,
     /// Leased, but not yet adopted.
@@ -105,7 +106,7 @@ impl Books {
             settings,
             number,
             numbers,
-            run_log: Default::default(),
+            run_log: RunLog::default(),
             node: 0,
             holdings: vec![None; Shard::COUNT],
             wanted: BTreeSet::new(),
@@ -151,6 +152,11 @@ impl Books {
 
     pub fn holding(&self, shard: Shard) -> Option<&Holding> {
         self.holdings[shard.index()].as_ref()
+    }
+
+    /// Whether all of a shard is in memory, so that its events can be joined here.
+    pub fn is_loaded(&self, shard: Shard) -> bool {
+        self.holding(shard).is_some_and(|holding| holding.loaded == Loaded::All)
     }
 
     pub fn held(&self) -> impl Iterator<Item = (Shard, &Holding)> {

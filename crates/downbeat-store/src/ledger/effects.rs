@@ -66,8 +66,12 @@ impl Effects {
     pub(super) fn absorb(&mut self, mut later: Effects) {
         self.arms.append(&mut later.arms);
         self.tickets.append(&mut later.tickets);
-        self.endings.iter_mut().zip(later.endings).for_each(|(total, count)| *total += count);
-        later.events.into_iter().for_each(|(outcome, count)| *self.events.entry(outcome).or_default() += count);
+        for (total, count) in self.endings.iter_mut().zip(later.endings) {
+            *total += count;
+        }
+        for (outcome, count) in later.events {
+            *self.events.entry(outcome).or_default() += count;
+        }
         self.future_cursors += later.future_cursors;
     }
 }

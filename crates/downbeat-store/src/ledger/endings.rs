@@ -1,5 +1,6 @@
 //! What follows, in the same transaction, when a run ends.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use downbeat_core::own_event;
@@ -10,6 +11,7 @@ use super::effects::Origin;
 use super::work::Work;
 use crate::error::Result;
 use crate::sql::params;
+use crate::tables::run_states::QUEUED;
 use crate::tables::runs::{self, StoredRun};
 
 impl Work<'_> {
@@ -71,7 +73,7 @@ impl Work<'_> {
 
     /// Carries out `overlap: replace`. Returns whether there was anything to do.
     pub fn cancel_replaced(&mut self) -> Result<bool> {
-        let replaced: std::collections::BTreeMap<_, _> = self.replaced.drain(..).collect();
+        let replaced: BTreeMap<_, _> = self.replaced.drain(..).collect();
         let mut locked = runs::by_number(self.sql, replaced.keys().map(|id| id.number), runs::LOCK)?;
         locked.retain(|run| run.stop.is_none());
         self.cancel(locked, |run| format!("replaced by run {}", replaced[&run.id]))?;
@@ -86,16 +88,14 @@ impl Work<'_> {
             .filter(|&(_, turns)| turns > 0)
             .collect();
         for &(key, turns) in &free {
-            let oldest = format!(
-                "WHERE r.schedule = $1 AND r.state = 0 AND r.due_at IS NULL ORDER BY r.id LIMIT $2 {}",
-                runs::LOCK
-            );
+            let oldest = format!("WHERE r.schedule = $1 AND {QUEUED} ORDER BY r.id LIMIT $2 {}", runs::LOCK);
             let mut queued = runs::select(self.sql, &oldest, &params![key, turns])?;
             self.decide(key, |decider| {
                 queued.iter_mut().for_each(|run| decider.dequeue(run));
                 // The rows are the truth: a count with no run behind it must not block the schedule.
                 if queued.is_empty() {
-                    (decider.state.extra.queued, decider.state.extra.newest_queued) = (0, None);
+                    decider.state.extra.queued = 0;
+                    decider.state.extra.newest_queued = None;
                 }
             })?;
             runs::advance(self.sql, &queued)?;

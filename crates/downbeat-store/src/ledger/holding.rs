@@ -11,6 +11,7 @@ use super::{Arm, Ledger, Origin, Ticket};
 use crate::error::Result;
 use crate::lease::Share;
 use crate::sql::params;
+use crate::tables::run_states::{NOT_SUCCEEDED, UNFINISHED};
 use crate::tables::{runs, schedules};
 
 const RUNS_PER_STEP: usize = 2000;
@@ -94,13 +95,22 @@ impl Ledger {
             return Ok(());
         };
         let reached = match loaded {
-            Loaded::Nothing => self.arm_shard(shard).map(|()| Loaded::Schedules)?,
-            Loaded::Schedules => {
-                self.joins.load_duplicate_keys(&mut self.sql, shard).map(|()| Loaded::DuplicateKeys)?
+            Loaded::Nothing => {
+                self.arm_shard(shard)?;
+                Loaded::Schedules
             }
-            _ => self.fire(|work, joins| joins.load_waiting(work, shard)).map(|()| Loaded::All)?,
+            Loaded::Schedules => {
+                self.joins.load_duplicate_keys(&mut self.sql, shard)?;
+                Loaded::DuplicateKeys
+            }
+            Loaded::DuplicateKeys | Loaded::All => {
+                self.fire(|work, joins| joins.load_waiting(work, shard))?;
+                Loaded::All
+            }
         };
-        self.books.holdings[shard.index()].iter_mut().for_each(|holding| holding.loaded = reached);
+        if let Some(holding) = &mut self.books.holdings[shard.index()] {
+            holding.loaded = reached;
+        }
         self.books.has_own_mail |= !self.is_loading();
         Ok(())
     }
@@ -154,7 +164,7 @@ impl Ledger {
         let Some(RunScan { shards, state, after }) = &self.books.run_scan else { return Ok(()) };
         let shards = shards.iter().map(|shard| shard.0.to_string()).collect::<Vec<_>>().join(", ");
         let rest = format!(
-            "WHERE r.state <> 2 AND r.state = $1 AND r.id > $2 AND r.shard IN ({shards}) AND r.due_at IS NOT NULL ORDER BY r.id LIMIT $3"
+            "WHERE r.{NOT_SUCCEEDED} AND r.state = $1 AND r.id > $2 AND r.shard IN ({shards}) AND r.due_at IS NOT NULL ORDER BY r.id LIMIT $3"
         );
         let found = runs::select(&mut self.sql, &rest, &params![*state, *after, RUNS_PER_STEP])?;
         let last = found.last().filter(|_| found.len() == RUNS_PER_STEP).map(|run| run.id.number);
@@ -181,7 +191,7 @@ impl Ledger {
 impl Work<'_> {
     fn make_due(&mut self, numbers: &[i64], at: Time, condition: &str) -> Result<()> {
         let update = format!(
-            "UPDATE runs SET due_at = $2 {{from rows}} WHERE id = $1 AND state + 0 < 2 {condition} RETURNING shard, id"
+            "UPDATE runs SET due_at = $2 {{from rows}} WHERE id = $1 AND {UNFINISHED} {condition} RETURNING shard, id"
         );
         let rows = numbers.iter().map(|&number| params![number, at]);
         self.changed_runs = self.sql.bulk_query(&update, rows, |row| Ok((row.get()?, row.get()?, Origin::Found)))?;

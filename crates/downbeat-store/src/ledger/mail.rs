@@ -6,8 +6,8 @@ use downbeat_core::Time;
 use downbeat_core::event::Event;
 use downbeat_core::key::{ScheduleKey, Shard};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
-use super::holding::Loaded;
 use super::work::Work;
 use super::{Arm, Ledger, Origin};
 use crate::error::Result;
@@ -39,7 +39,7 @@ pub struct Mail {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MailedMatch {
     pub schedule: ScheduleKey,
-    pub event: Box<serde_json::value::RawValue>,
+    pub event: Box<RawValue>,
     /// When it first arrived, if the schedule has already accepted it once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accepted_at: Option<Time>,
@@ -67,9 +67,10 @@ impl Ledger {
                 .query(select, &params![self.books.node, MOST_ROWS], |row| Ok((row.get()?, row.get()?, row.get()?)))?;
         let (found, mut weight) = (rows.len(), 0);
         rows.retain(|&(_, shard, more)| {
-            let takes =
-                weight < MOST_WEIGHT && self.books.holding(shard).is_some_and(|holding| holding.loaded == Loaded::All);
-            weight += if takes { more } else { 0 };
+            let takes = weight < MOST_WEIGHT && self.books.is_loaded(shard);
+            if takes {
+                weight += more;
+            }
             takes
         });
         if rows.is_empty() {

@@ -3,6 +3,8 @@
 //! them; what concerns a shard held elsewhere goes to its holder's inbox in the same commit.
 
 mod books;
+mod calendars;
+mod delete;
 mod effects;
 mod endings;
 mod events;
@@ -15,6 +17,7 @@ mod report;
 mod run_log;
 mod save;
 mod settle;
+mod tags;
 mod work;
 
 use std::sync::Arc;
@@ -29,10 +32,10 @@ use self::events::Joins;
 pub(crate) use self::events::stored_event;
 pub use self::events::{Batch, Filters, Gap, Position, Prepared, Unreadable};
 pub use self::operate_runs::Completion;
-pub use self::operate_schedules::Tag;
 use self::prune::Pruner;
 pub use self::report::Report;
 pub use self::save::{Change, ChangeKind, Diff, Save, SaveRequest};
+pub use self::tags::Tag;
 use self::work::Work;
 use crate::error::{Refusal, Result, StoreError};
 use crate::sql::{Purpose, Sql};

@@ -1,5 +1,7 @@
 //! What an operator, or a target's callback, does to runs.
 
+use std::collections::BTreeSet;
+
 use downbeat_core::run::{Cause, Run, RunState};
 use downbeat_core::run_id::RunId;
 use serde_json::value::RawValue;
@@ -91,7 +93,7 @@ impl Ledger {
 impl Work<'_> {
     /// Locks the schedules of tracked runs before the runs, in the order that every other transaction takes.
     fn lock_runs(&mut self, ids: impl Iterator<Item = RunId>) -> Result<Vec<StoredRun>> {
-        let numbers: std::collections::BTreeSet<i64> = ids.map(|id| id.number).collect();
+        let numbers: BTreeSet<i64> = ids.map(|id| id.number).collect();
         let tracked = "SELECT schedule FROM runs {and rows} WHERE id = $1 AND tracked = 1";
         let schedules = self.sql.bulk_query(tracked, numbers.iter().map(|&number| params![number]), |row| row.get())?;
         self.open(schedules)?;
@@ -116,10 +118,13 @@ impl Work<'_> {
         }
         let retry = self.start_by_hand(old.schedule, |decider| {
             let mut run = decider.new_run(Cause::Retry, old.scheduled_at);
-            (run.previous_slot, run.events) = (old.previous_slot, old.events.clone());
+            run.previous_slot = old.previous_slot;
+            run.events = old.events.clone();
             let new = run.detail_mut();
-            (new.retry_of, new.timer, new.chain, new.traceparent) =
-                (Some(id), detail.timer, detail.chain, detail.traceparent);
+            new.retry_of = Some(id);
+            new.timer = detail.timer;
+            new.chain = detail.chain;
+            new.traceparent = detail.traceparent;
             run
         })?;
         old.detail_mut().retried_as = Some(retry);

@@ -12,13 +12,14 @@ use super::Ledger;
 use super::work::Work;
 use crate::error::Result;
 use crate::sql::params;
+use crate::tables::run_states::{FAILED, NOT_SUCCEEDED, RUNNING};
 use crate::tables::set_aside::AsideKind;
 
 const BATCH: usize = 2000;
 const SCHEDULES_PER_BATCH: usize = 50;
 const REVISIONS_PER_BATCH: usize = 200;
 /// Time for a transaction that still counts on a revision to commit its runs.
-pub const REVISION_GRACE: Duration = Duration::from_secs(60);
+const REVISION_GRACE: Duration = Duration::from_secs(60);
 const REVISION_RECHECK: Duration = Duration::from_secs(6 * 3600);
 const SAMPLE_AGE: Duration = Duration::from_secs(24 * 3600);
 /// For the audit log, and for set-aside events.
@@ -38,6 +39,14 @@ pub struct Pruner {
     surplus: [i64; 2],
     survey_at: Time,
     recount_at: Time,
+}
+
+struct DeletedRun {
+    number: i64,
+    schedule: ScheduleKey,
+    cause: Cause,
+    slot: Time,
+    has_detail: bool,
 }
 
 impl Pruner {
@@ -103,7 +112,8 @@ impl Work<'_> {
     fn prune_shared(&mut self, progress: &mut Pruner) -> Result<bool> {
         let recount = self.now >= progress.recount_at;
         if recount {
-            (progress.floor, progress.recount_at) = (0, self.now + RECOUNT_EVERY);
+            progress.floor = 0;
+            progress.recount_at = self.now + RECOUNT_EVERY;
         }
         let mut more = self.prune_runs(&mut progress.floor)? | self.prune_revisions()?;
         let aged = RunId::first_number_at(self.now - self.books.settings.history.age);
@@ -151,17 +161,25 @@ impl Work<'_> {
     fn delete_runs(&mut self, mut numbers: Vec<i64>, ended_before: Time) -> Result<usize> {
         numbers.sort_unstable();
         let failed_before = self.now - self.books.settings.history.failed_age;
-        let delete = "DELETE FROM runs {using rows} WHERE id = $1 AND ended_at < $2 AND (state + 0 <> 3 OR ended_at < $3) \
-            {giving id, schedule, cause, scheduled_at, detail IS NOT NULL}";
+        let delete = format!(
+            "DELETE FROM runs {{using rows}} WHERE id = $1 AND ended_at < $2 AND (state + 0 <> {FAILED} OR ended_at < $3) \
+            {{giving id, schedule, cause, scheduled_at, detail IS NOT NULL}}"
+        );
         let rows = numbers.into_iter().map(|number| params![number, ended_before, failed_before]);
-        let deleted: Vec<(i64, ScheduleKey, Cause, Time, bool)> = self
-            .sql
-            .bulk_query(delete, rows, |row| Ok((row.get()?, row.get()?, row.get()?, row.get()?, row.get()?)))?;
-        let may_have_steps = deleted.iter().filter(|run| run.4).map(|run| params![run.0]);
+        let deleted = self.sql.bulk_query(&delete, rows, |row| {
+            Ok(DeletedRun {
+                number: row.get()?,
+                schedule: row.get()?,
+                cause: row.get()?,
+                slot: row.get()?,
+                has_detail: row.get()?,
+            })
+        })?;
+        let may_have_steps = deleted.iter().filter(|run| run.has_detail).map(|run| params![run.number]);
         self.sql.bulk("DELETE FROM steps {using rows} WHERE run = $1", may_have_steps)?;
         let mut ranges: BTreeMap<ScheduleKey, (Time, Time)> = BTreeMap::new();
-        for &(_, key, _, slot, _) in deleted.iter().filter(|run| run.2.is_slot()) {
-            let (from, to) = ranges.entry(key).or_insert((slot, slot));
+        for &DeletedRun { schedule, slot, .. } in deleted.iter().filter(|run| run.cause.is_slot()) {
+            let (from, to) = ranges.entry(schedule).or_insert((slot, slot));
             (*from, *to) = (slot.min(*from), slot.max(*to));
         }
         let widen = "UPDATE schedules SET pruned_from = CASE WHEN pruned_from < $2 THEN pruned_from ELSE $2 END, \
@@ -175,14 +193,25 @@ impl Work<'_> {
     fn prune_revisions(&mut self) -> Result<bool> {
         let due = "SELECT id FROM revisions WHERE check_at <= $1 ORDER BY check_at LIMIT $2";
         let due: Vec<RevisionId> = self.sql.column(due, &params![self.now, REVISIONS_PER_BATCH])?;
-        let delete = "DELETE FROM revisions AS v {using rows} WHERE v.id = $1 \
+        let delete = format!(
+            "DELETE FROM revisions AS v {{using rows}} WHERE v.id = $1 \
             AND NOT EXISTS (SELECT 1 FROM runs r WHERE r.schedule = v.schedule AND r.revision = v.id) \
             AND NOT EXISTS (SELECT 1 FROM schedules s WHERE s.key = v.schedule AND s.extra LIKE '%\"revision\":' || v.id || '%') \
             AND (v.json NOT LIKE '%\"do\":%' OR NOT EXISTS \
-                (SELECT 1 FROM runs r WHERE r.state <> 2 AND r.state = 1 AND r.detail LIKE '%\"program\":' || v.id || '%'))";
-        self.sql.bulk(delete, due.iter().map(|&id| params![id]))?;
-        let recheck = due.iter().map(|&id| params![id, self.now + REVISION_RECHECK]);
-        self.sql.bulk("UPDATE revisions SET check_at = $2 {from rows} WHERE id = $1", recheck)?;
+                (SELECT 1 FROM runs r WHERE r.{NOT_SUCCEEDED} AND r.state = {RUNNING} AND r.detail LIKE '%\"program\":' || v.id || '%'))"
+        );
+        self.sql.bulk(&delete, due.iter().map(|&id| params![id]))?;
+        self.check_revisions_after(&due, REVISION_RECHECK)?;
         Ok(due.len() == REVISIONS_PER_BATCH)
+    }
+
+    /// Lets revisions that are no longer current be pruned.
+    pub fn retire(&mut self, revisions: &[RevisionId]) -> Result<()> {
+        self.check_revisions_after(revisions, REVISION_GRACE)
+    }
+
+    fn check_revisions_after(&mut self, revisions: &[RevisionId], delay: Duration) -> Result<()> {
+        let rows = revisions.iter().map(|&id| params![id, self.now + delay]);
+        self.sql.bulk("UPDATE revisions SET check_at = $2 {from rows} WHERE id = $1", rows)
     }
 }

@@ -92,7 +92,9 @@ impl Work<'_> {
         }
         let continues = *continuing && self.holds(run.shard);
         if !run.state.has_ended() {
-            self.changed_runs.extend((!continues).then_some((run.shard, run.id.number, Origin::Announced)));
+            if !continues {
+                self.changed_runs.push((run.shard, run.id.number, Origin::Announced));
+            }
         } else if tracked == run.tracked {
             self.after_ending(run, revision)?;
         } else {

@@ -47,6 +47,7 @@ impl Work<'_> {
             self.outcome.effects.arms.push(Arm::Wake { revision, at: Some(self.now + REST_AFTER_PANIC) });
             return Ok(());
         };
-        settled.map(drop)
+        settled?;
+        Ok(())
     }
 }

@@ -50,6 +50,7 @@ CREATE TABLE runs (
     tracked BIGINT NOT NULL, reason TEXT, stop TEXT, detail TEXT, events TEXT
 );
 CREATE INDEX runs_by_schedule ON runs (schedule, id);
+-- States are numbers: 0 is pending and 2 succeeded. Statements repeat these conditions from `tables/run_states.rs`.
 CREATE INDEX runs_by_state ON runs (state, id) WHERE state <> 2;
 CREATE INDEX runs_queued ON runs (schedule, id) WHERE state = 0 AND due_at IS NULL;
 -- An id starts with the time of recording, which places every run by its slot but those recorded over 10 s late.

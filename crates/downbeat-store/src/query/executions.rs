@@ -15,6 +15,7 @@ use super::Reader;
 use super::wanted::{Hits, Slice, Wanted};
 use crate::error::Result;
 use crate::sql::params;
+use crate::tables::run_states::NOT_SUCCEEDED;
 use crate::tables::runs::StoredRun;
 
 /// How many matches a search covers: the last recorded, or the first if it is sorted from the oldest.
@@ -151,7 +152,9 @@ impl Reader<'_> {
             scans.push(format!("{all} ORDER BY id"));
         } else {
             let states = RunState::ALL.into_iter().filter(|&state| asks_for(state));
-            scans.extend(states.map(|state| format!("state <> 2 AND state = {} AND {all} ORDER BY id", state as u8)));
+            scans.extend(
+                states.map(|state| format!("{NOT_SUCCEEDED} AND state = {} AND {all} ORDER BY id", state as u8)),
+            );
         }
         Ok(scans)
     }

@@ -10,6 +10,7 @@ use super::paging::{Walk, bind};
 use super::{Page, Reader, Scope};
 use crate::error::Result;
 use crate::sql::params;
+use crate::tables::run_states::NOT_SUCCEEDED;
 use crate::tables::runs::StoredRun;
 
 #[derive(Clone, Debug, Default)]
@@ -66,7 +67,8 @@ impl Reader<'_> {
                 walk.tests.push(format!("r.state + 0 = {}", state as u8));
             }
             Some(state) => {
-                (walk.leading, walk.partial) = (Some(("state", (state as u8).to_string())), Some("r.state <> 2"))
+                walk.leading = Some(("state", (state as u8).to_string()));
+                walk.partial = Some(NOT_SUCCEEDED);
             }
             None => {}
         }

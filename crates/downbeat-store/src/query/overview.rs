@@ -14,10 +14,11 @@ use downbeat_core::timetable::Timetable;
 use rustc_hash::FxHashMap;
 
 use super::paging::equals;
-use super::slot::{MISSED_DETAIL, read_missed};
+use super::slot::{missed_detail, read_missed};
 use super::{Reader, Scope};
 use crate::error::Result;
 use crate::sql::params;
+use crate::tables::run_states::NOT_SUCCEEDED;
 use crate::tables::runs::StoredRun;
 use crate::tables::schedules::{self, Standing};
 
@@ -191,8 +192,9 @@ impl Reader<'_> {
 
     fn troubles(&mut self, range: &str, condition: &str, scope: &Scope) -> Result<Troubles> {
         let select = format!(
-            "SELECT r.id, r.schedule, {MISSED_DETAIL}, CASE WHEN {condition} THEN {} END \
-             FROM runs r WHERE r.state <> 2 AND {range} LIMIT {RUNS_EXAMINED}",
+            "SELECT r.id, r.schedule, {}, CASE WHEN {condition} THEN {} END \
+             FROM runs r WHERE r.{NOT_SUCCEEDED} AND {range} LIMIT {RUNS_EXAMINED}",
+            missed_detail(),
             name_column(scope)
         );
         let mut by_schedule = FxHashMap::<ScheduleKey, (i64, u64)>::default();
@@ -200,7 +202,8 @@ impl Reader<'_> {
             let (number, key, missed): (i64, _, _) = (row.get()?, row.get()?, read_missed(row)?);
             if row.text()?.is_some_and(|name| scope.covers(name)) {
                 let (newest, count) = by_schedule.entry(key).or_default();
-                (*newest, *count) = (number.max(*newest), *count + missed.map_or(1, |missed| missed.count));
+                *newest = number.max(*newest);
+                *count += missed.map_or(1, |missed| missed.count);
             }
             Ok(())
         })?;
@@ -236,6 +239,7 @@ impl Reader<'_> {
             "SELECT r.cause, r.scheduled_at, r.started_at, \
              CASE WHEN substr(r.detail, 1, 32) LIKE '%releasedAt%' THEN r.detail END, {} \
              FROM runs r WHERE r.id >= $1 ORDER BY r.id DESC LIMIT {RUNS_EXAMINED}",
+            missed_detail(),
             name_column(scope)
         );
         let starts = self.sql.query(&select, &params![RunId::first_number_at(now - DAY)], |row| {

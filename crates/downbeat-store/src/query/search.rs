@@ -10,6 +10,7 @@ use super::paging::{EFFORT, bind};
 use super::{Page, Reader, Scope, StoredSchedule};
 use crate::error::Result;
 use crate::sql::{Dialect, Param, params};
+use crate::tables::run_states::{FAILED, NOT_SUCCEEDED, PENDING, RUNNING, SUCCEEDED};
 use crate::tables::runs::StoredRun;
 
 /// Up to this many paused schedules or troubled runs, it is quicker to start from them than from the names.
@@ -47,9 +48,10 @@ fn newest_runs(dialect: Dialect, columns: &str, limit: usize) -> String {
 fn failing(dialect: Dialect) -> String {
     let newest = newest_runs(dialect, "r.state, r.attempts", 1000);
     let tried = format!(
-        "SELECT t.state FROM ({newest}) t WHERE t.state IN (1, 2, 3) OR (t.state = 0 AND t.attempts > 0) LIMIT 1"
+        "SELECT t.state FROM ({newest}) t WHERE t.state IN ({RUNNING}, {SUCCEEDED}, {FAILED}) \
+         OR (t.state = {PENDING} AND t.attempts > 0) LIMIT 1"
     );
-    format!("CAST(CASE WHEN ({tried}) IN (0, 3) THEN 1 ELSE 0 END AS BIGINT)")
+    format!("CAST(CASE WHEN ({tried}) IN ({PENDING}, {FAILED}) THEN 1 ELSE 0 END AS BIGINT)")
 }
 
 impl ScheduleFilter {
@@ -108,8 +110,10 @@ impl Reader<'_> {
     /// All the schedules that could match, where an index shows that they are few.
     fn few_candidates(&mut self, filter: &ScheduleFilter) -> Result<Option<BTreeSet<ScheduleKey>>> {
         let paused = "SELECT key FROM schedules WHERE paused = 1 ORDER BY key LIMIT $1";
-        let troubled = "SELECT schedule FROM runs WHERE state <> 2 AND state IN (0, 3) ORDER BY state, id LIMIT $1";
-        for (wanted, select) in [(filter.paused, paused), (filter.failing, troubled)] {
+        let troubled = format!(
+            "SELECT schedule FROM runs WHERE {NOT_SUCCEEDED} AND state IN ({PENDING}, {FAILED}) ORDER BY state, id LIMIT $1"
+        );
+        for (wanted, select) in [(filter.paused, paused), (filter.failing, &troubled)] {
             if wanted == Some(true) {
                 let keys = self.by_index(|reader| reader.sql.column(select, &params![FEW]))?;
                 if keys.len() < FEW {

@@ -11,6 +11,7 @@ use super::Reader;
 use super::paging::equals;
 use crate::error::Result;
 use crate::sql::{Row, params};
+use crate::tables::run_states::MISSED;
 use crate::tables::runs::StoredRun;
 
 /// More than a schedule keeps by default.
@@ -18,7 +19,9 @@ const MOST_EXAMINED: usize = 2000;
 const MOST_FOUND: usize = 3;
 
 /// What [`read_missed`] reads, from `runs r`. Other runs' details may be large.
-pub(super) const MISSED_DETAIL: &str = "CASE WHEN r.state = 6 THEN r.detail END";
+pub(super) fn missed_detail() -> String {
+    format!("CASE WHEN r.state = {MISSED} THEN r.detail END")
+}
 
 pub(super) fn read_missed(row: &mut Row) -> Result<Option<MissedSlots>> {
     Ok(row.json::<Detail>()?.and_then(|detail| detail.missed))
@@ -37,8 +40,9 @@ impl Reader<'_> {
     pub fn slot_records(&mut self, schedule: ScheduleKey, moment: RangeInclusive<Time>) -> Result<SlotRecords> {
         let (from, to) = moment.into_inner();
         let select = format!(
-            "SELECT id, scheduled_at, {MISSED_DETAIL} FROM runs r \
+            "SELECT id, scheduled_at, {} FROM runs r \
              WHERE {} AND id >= $1 ORDER BY schedule, id LIMIT {MOST_EXAMINED}",
+            missed_detail(),
             equals(self.sql.dialect(), "schedule", schedule.0)
         );
         let numbers = self.sql.query(&select, &params![RunId::first_number_at(from)], |row| {

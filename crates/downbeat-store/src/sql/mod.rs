@@ -91,7 +91,8 @@ impl Sql {
         sql: &str,
         rows: impl IntoIterator<Item = [Param<'a>; N]>,
     ) -> Result<()> {
-        self.bulk_query(sql, rows, |_| Ok(())).map(drop)
+        self.bulk_query(sql, rows, |_| Ok(()))?;
+        Ok(())
     }
 
     /// Results come in no particular order.
@@ -130,7 +131,10 @@ impl Sql {
 
 fn gather<T>(mut read: impl FnMut(&mut Row) -> Result<T>, run: impl FnOnce(EachRow) -> Result<()>) -> Result<Vec<T>> {
     let mut found = Vec::new();
-    run(&mut |row| read(row).map(|item| found.push(item)))?;
+    run(&mut |row| {
+        found.push(read(row)?);
+        Ok(())
+    })?;
     Ok(found)
 }
 

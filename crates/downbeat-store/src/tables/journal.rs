@@ -2,14 +2,14 @@
 
 use downbeat_core::event::Event;
 use downbeat_core::key::ScheduleKey;
-use serde::Serialize;
-use xxhash_rust::xxh3::xxh3_64;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 /// Stands for one event at one schedule.
 pub type DuplicateKey = [u8; 16];
 
 /// The discriminants are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Fate {
     /// It is part of a run.
@@ -89,5 +89,5 @@ impl Entry {
 
 /// Mixes the schedule into an event's fingerprint, so that each schedule sees the event for itself.
 pub fn duplicate_key(fingerprint: [u8; 16], schedule: ScheduleKey) -> DuplicateKey {
-    (u128::from_le_bytes(fingerprint) ^ xxhash_rust::xxh3::xxh3_128(&schedule.0.to_le_bytes())).to_le_bytes()
+    (u128::from_le_bytes(fingerprint) ^ xxh3_128(&schedule.0.to_le_bytes())).to_le_bytes()
 }

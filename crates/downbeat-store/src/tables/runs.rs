@@ -7,6 +7,7 @@ use downbeat_core::run::Run;
 use downbeat_core::run_id::RunId;
 use downbeat_core::schedule::Revision;
 
+use super::run_states::UNFINISHED;
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::sql::{Param, Row, Sql, params};
@@ -25,10 +26,17 @@ pub struct StoredRun {
 pub fn read(row: &mut Row) -> Result<Run> {
     let id = RunId { number: row.get()?, salt: row.get()? };
     let mut run = Run::new(id, row.get()?, row.get()?, row.get()?, row.get()?);
-    (run.shard, run.previous_slot, run.state) = (row.get()?, row.get()?, row.get()?);
-    (run.due_at, run.started_at, run.ended_at) = (row.get()?, row.get()?, row.get()?);
-    (run.attempts, run.version, run.tracked, run.reason, run.stop) =
-        (row.get()?, row.get()?, row.get()?, row.get()?, row.get()?);
+    run.shard = row.get()?;
+    run.previous_slot = row.get()?;
+    run.state = row.get()?;
+    run.due_at = row.get()?;
+    run.started_at = row.get()?;
+    run.ended_at = row.get()?;
+    run.attempts = row.get()?;
+    run.version = row.get()?;
+    run.tracked = row.get()?;
+    run.reason = row.get()?;
+    run.stop = row.get()?;
     if let Some(detail) = row.json()? {
         *run.detail_mut() = detail;
     }
@@ -61,7 +69,7 @@ pub fn with_revisions(sql: &mut Sql, catalog: &Catalog, runs: Vec<Run>) -> Resul
 
 /// The runs of a schedule that have not ended, locked, oldest first.
 pub fn open_of(sql: &mut Sql, schedule: ScheduleKey, after: i64, limit: usize) -> Result<Vec<Run>> {
-    let rest = format!("WHERE r.schedule = $1 AND r.id > $2 AND r.state + 0 < 2 ORDER BY r.id LIMIT $3 {LOCK}");
+    let rest = format!("WHERE r.schedule = $1 AND r.id > $2 AND r.{UNFINISHED} ORDER BY r.id LIMIT $3 {LOCK}");
     select(sql, &rest, &params![schedule, after, limit])
 }
 
@@ -73,53 +81,38 @@ pub fn insert<'a>(sql: &mut Sql, runs: impl IntoIterator<Item = &'a Run>) -> Res
     let insert = "INSERT INTO runs (id, salt, schedule, revision, shard, cause, scheduled_at, previous_slot, state, due_at, \
         ended_at, tracked, reason, detail, events, attempts, version) \
         {values $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0}";
-    sql.bulk(
-        insert,
-        runs.into_iter().map(|run| {
-            let Run {
-                id,
-                schedule,
-                revision,
-                shard,
-                cause,
-                scheduled_at,
-                previous_slot,
-                state,
-                due_at,
-                ended_at,
-                tracked,
-                ..
-            } = *run;
-            let (reason, events) = (run.reason.as_deref(), run.events.as_deref());
-            params![
-                id.number,
-                id.salt,
-                schedule,
-                revision,
-                shard,
-                cause,
-                scheduled_at,
-                previous_slot,
-                state,
-                due_at,
-                ended_at,
-                tracked,
-                reason,
-                detail(run),
-                events
-            ]
-        }),
-    )
+    let rows = runs.into_iter().map(|run| {
+        params![
+            run.id.number,
+            run.id.salt,
+            run.schedule,
+            run.revision,
+            run.shard,
+            run.cause,
+            run.scheduled_at,
+            run.previous_slot,
+            run.state,
+            run.due_at,
+            run.ended_at,
+            run.tracked,
+            run.reason.as_deref(),
+            detail(run),
+            run.events.as_deref()
+        ]
+    });
+    sql.bulk(insert, rows)
 }
 
 /// Stores the progress of runs that have not ended and that nobody has reported on since these copies were read.
 /// Returns the number of each such run, and whether it is tracked.
 pub fn advance<'a>(sql: &mut Sql, runs: impl IntoIterator<Item = &'a Run>) -> Result<Vec<(i64, bool)>> {
-    let update = "UPDATE runs SET version = version + 1, state = $3, due_at = $4, started_at = $5, ended_at = $6, attempts = $7, \
-        reason = $8, detail = $9 {from rows} WHERE id = $1 AND version = $2 AND state + 0 < 2 {giving id, tracked}";
+    let update = format!(
+        "UPDATE runs SET version = version + 1, state = $3, due_at = $4, started_at = $5, ended_at = $6, attempts = $7, \
+        reason = $8, detail = $9 {{from rows}} WHERE id = $1 AND version = $2 AND {UNFINISHED} {{giving id, tracked}}"
+    );
     let rows = runs.into_iter().map(|run| {
         let Run { id, version, state, due_at, started_at, ended_at, attempts, .. } = *run;
         params![id.number, version, state, due_at, started_at, ended_at, attempts, run.reason.as_deref(), detail(run)]
     });
-    sql.bulk_query(update, rows, |row| Ok((row.get()?, row.get()?)))
+    sql.bulk_query(&update, rows, |row| Ok((row.get()?, row.get()?)))
 }

@@ -23,9 +23,15 @@ pub struct Standing {
 pub type StateRow = (RevisionId, ScheduleState);
 
 pub fn read(row: &mut Row) -> Result<StateRow> {
-    let (revision, cursor, anchor, previous_slot, paused) =
-        (row.get()?, row.get()?, row.get()?, row.get()?, row.get()?);
-    Ok((revision, ScheduleState { cursor, anchor, previous_slot, paused, extra: row.json()?.unwrap_or_default() }))
+    let revision = row.get()?;
+    let state = ScheduleState {
+        cursor: row.get()?,
+        anchor: row.get()?,
+        previous_slot: row.get()?,
+        paused: row.get()?,
+        extra: row.json()?.unwrap_or_default(),
+    };
+    Ok((revision, state))
 }
 
 /// `rest` follows `FROM schedules s`.

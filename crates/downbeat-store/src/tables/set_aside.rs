@@ -62,9 +62,18 @@ pub struct SetAside {
 impl SetAside {
     /// The id and the time are filled in when it is stored.
     pub fn record(kind: AsideKind, origin: Option<&str>, reason: &str, body: Vec<u8>) -> SetAside {
-        let (origin, reason) = (origin.map(storable_reason), storable_reason(reason));
-        let (id_hash, schedule, schedule_name, replayed_at) = Default::default();
-        SetAside { id: 0, kind, at: Time::EPOCH, id_hash, schedule, schedule_name, origin, reason, body, replayed_at }
+        SetAside {
+            id: 0,
+            kind,
+            at: Time::EPOCH,
+            id_hash: None,
+            schedule: None,
+            schedule_name: None,
+            origin: origin.map(storable_reason),
+            reason: storable_reason(reason),
+            body,
+            replayed_at: None,
+        }
     }
 
     /// It can be traced by the id that it gives, if it gives one.

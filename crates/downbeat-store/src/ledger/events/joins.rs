@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::filters::{Filters, Listener};
 use super::recent::Recent;
-use super::round::Round;
+use super::round::{Round, stored_event};
 use super::seen::Seen;
 use crate::error::Result;
 use crate::ledger::books::{Books, LedgerSettings};
@@ -22,6 +22,7 @@ use crate::ledger::mail::MailedMatch;
 use crate::ledger::work::Work;
 use crate::sql::{Cell, Sql, params};
 use crate::tables::journal::{DuplicateKey, Entry};
+use crate::tables::set_aside::SetAside;
 
 const ROWS_PER_PAGE: usize = 5000;
 
@@ -60,14 +61,16 @@ impl Joins {
 
     fn unload(&mut self, shard: Shard, books: &mut Books) {
         self.forget(shard);
-        books.holdings[shard.index()]
-            .iter_mut()
-            .for_each(|holding| holding.loaded = holding.loaded.min(Loaded::DuplicateKeys));
+        if let Some(holding) = &mut books.holdings[shard.index()] {
+            holding.loaded = holding.loaded.min(Loaded::DuplicateKeys);
+        }
     }
 
     pub fn forget(&mut self, shard: Shard) {
         for (key, Collecting { pool, wake, .. }) in self.pools.remove(&shard).unwrap_or_default() {
-            wake.map(|wake| self.deadlines.remove(&(wake, shard, key)));
+            if let Some(wake) = wake {
+                self.deadlines.remove(&(wake, shard, key));
+            }
             self.count(key, pool.len(), 0);
         }
     }
@@ -91,7 +94,9 @@ impl Joins {
     /// Returns false for a duplicate.
     pub(super) fn note_key(&mut self, key: DuplicateKey, now: Time) -> bool {
         let is_new = self.seen.insert(key, now);
-        self.unconfirmed_keys.extend(is_new.then_some(key));
+        if is_new {
+            self.unconfirmed_keys.push(key);
+        }
         is_new
     }
 
@@ -114,11 +119,15 @@ impl Joins {
         let Collecting { pool, wake, .. } = pools.entry(key).or_insert_with(new);
         let (before, mut outcomes) = (pool.len(), Vec::new());
         change(pool, &mut outcomes);
-        let (after, next) =
-            (pool.len(), pool.next_deadline().filter(|_| !pool.is_empty()).map(|next| next.max(rest_until)));
+        let after = pool.len();
+        let next = pool.next_deadline().filter(|_| !pool.is_empty()).map(|next| next.max(rest_until));
         if next != *wake {
-            std::mem::replace(wake, next).map(|old| self.deadlines.remove(&(old, shard, key)));
-            self.deadlines.extend(next.map(|next| (next, shard, key)));
+            if let Some(old) = std::mem::replace(wake, next) {
+                self.deadlines.remove(&(old, shard, key));
+            }
+            if let Some(next) = next {
+                self.deadlines.insert((next, shard, key));
+            }
         }
         if after == 0 {
             pools.remove(&key);
@@ -164,8 +173,8 @@ impl Joins {
     }
 
     fn read_journal(&mut self, sql: &mut Sql, condition: &str, wanted: impl Fn(&Entry) -> bool) -> Result<()> {
-        let (select, mut after) =
-            (format!("SELECT id, at, entries FROM journal WHERE {condition} id > $1 ORDER BY id LIMIT $2"), 0);
+        let select = format!("SELECT id, at, entries FROM journal WHERE {condition} id > $1 ORDER BY id LIMIT $2");
+        let mut after = 0;
         loop {
             let page = sql.query(&select, &params![after, ROWS_PER_PAGE], |row| {
                 let (id, at) = (row.get::<i64>()?, row.get()?);
@@ -191,7 +200,7 @@ impl Joins {
         let mut after = 0;
         loop {
             let page = work.sql.query(select, &params![shard, after, ROWS_PER_PAGE], |row| {
-                Ok((row.get()?, row.get()?, row.get()?, row.get()?, super::round::stored_event(row.text()?)?))
+                Ok((row.get()?, row.get()?, row.get()?, row.get()?, stored_event(row.text()?)?))
             })?;
             let last = page.get(ROWS_PER_PAGE - 1).map(|&(id, ..)| id);
             let mut round = Round::new(work, self);
@@ -208,13 +217,13 @@ impl Joins {
         let filters = work.books.filters.clone();
         let mut round = Round::new(work, self);
         for MailedMatch { schedule, event, accepted_at } in matches {
-            round.take_for(*schedule, super::round::stored_event(Some(event.get()))?, *accepted_at);
+            round.take_for(*schedule, stored_event(Some(event.get()))?, *accepted_at);
         }
         for json in events {
             match Event::from_json(json.as_bytes()) {
                 Ok(event) => round.take(&filters.prepare(event)),
                 Err(invalid) => {
-                    round.set_aside(crate::SetAside::unreadable("emit", &invalid.to_string(), json.clone().into()));
+                    round.set_aside(SetAside::unreadable("emit", &invalid.to_string(), json.clone().into()));
                 }
             }
         }

@@ -7,10 +7,12 @@ mod recent;
 mod round;
 mod seen;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use downbeat_core::Time;
 use downbeat_core::event::Event;
+use downbeat_core::key::ScheduleKey;
 use serde_json::value::RawValue;
 
 pub use self::filters::{Filters, Prepared};
@@ -142,7 +144,7 @@ impl Work<'_> {
              ON CONFLICT (topic, part) DO UPDATE SET next = excluded.next {}",
             if batch.gaps.is_empty() { "WHERE positions.next < excluded.next" } else { "" }
         );
-        let last_of_each: std::collections::BTreeMap<_, _> =
+        let last_of_each: BTreeMap<_, _> =
             batch.positions.iter().map(|at| ((&*at.topic, at.partition), at.next)).collect();
         self.sql.bulk(
             &upsert,
@@ -152,7 +154,7 @@ impl Work<'_> {
 }
 
 impl MailedMatch {
-    fn new(schedule: downbeat_core::key::ScheduleKey, event: &Event, accepted_at: Option<Time>) -> MailedMatch {
+    fn new(schedule: ScheduleKey, event: &Event, accepted_at: Option<Time>) -> MailedMatch {
         let event = RawValue::from_string(event.json().to_owned()).expect("an event's structured form is JSON");
         MailedMatch { schedule, event, accepted_at }
     }

@@ -33,8 +33,15 @@ fn second(time: Time) -> Second {
 
 impl Default for Seen {
     fn default() -> Seen {
-        let (arrivals, count, horizon, shortened, next_to_sweep, unswept) = Default::default();
-        Seen { parts: vec![FxHashMap::default(); PARTS], arrivals, count, horizon, shortened, next_to_sweep, unswept }
+        Seen {
+            parts: vec![FxHashMap::default(); PARTS],
+            arrivals: BTreeMap::new(),
+            count: 0,
+            horizon: 0,
+            shortened: None,
+            next_to_sweep: 0,
+            unswept: 0,
+        }
     }
 }
 
@@ -77,7 +84,8 @@ impl Seen {
         self.shortened = (self.horizon > by_age).then(|| now.since(horizon));
         if self.unswept > 0 {
             self.parts[self.next_to_sweep].retain(|_, at| *at >= self.horizon);
-            (self.next_to_sweep, self.unswept) = ((self.next_to_sweep + 1) % PARTS, self.unswept - 1);
+            self.next_to_sweep = (self.next_to_sweep + 1) % PARTS;
+            self.unswept -= 1;
         }
         horizon
     }

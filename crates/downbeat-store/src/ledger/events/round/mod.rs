@@ -1,4 +1,7 @@
-//! The events of one transaction, from match to run: route, deduplicate, join, start, and write it all down.
+//! The events of one transaction, from match to run: here they are routed, deduplicated and offered to
+//! their pools, and `outcomes` carries out what the pools decide.
+
+mod outcomes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,18 +10,16 @@ use std::time::Duration;
 use downbeat_core::event::Event;
 use downbeat_core::key::{ScheduleKey, Shard};
 use downbeat_core::on::{Affinity, Dropped, Hit, Outcome, Verdict};
-use downbeat_core::run::Cause;
 use downbeat_core::{Time, own_event};
 use rustc_hash::FxHashMap;
 
 use super::filters::{Filters, Listener, Prepared};
 use super::joins::Joins;
 use crate::error::{Result, StoreError};
-use crate::ledger::holding::Loaded;
 use crate::ledger::mail::MailedMatch;
 use crate::ledger::work::Work;
 use crate::sql::params;
-use crate::tables::journal::{DuplicateKey, Entry, Fate, Identity, duplicate_key};
+use crate::tables::journal::{DuplicateKey, Fate, Identity, duplicate_key};
 use crate::tables::set_aside::{self, AsideKind, SetAside};
 
 /// One transaction wakes pools until this many events have come out of them.
@@ -75,8 +76,17 @@ pub fn stored_event(json: Option<&str>) -> Result<Event> {
 
 impl<'r, 'w> Round<'r, 'w> {
     pub fn new(work: &'r mut Work<'w>, joins: &'r mut Joins) -> Round<'r, 'w> {
-        let (matched, arrivals, outcomes, journal, aside, leaving) = Default::default();
-        Round { filters: work.books.filters.clone(), work, joins, matched, arrivals, outcomes, journal, aside, leaving }
+        Round {
+            filters: work.books.filters.clone(),
+            work,
+            joins,
+            matched: Vec::new(),
+            arrivals: FxHashMap::default(),
+            outcomes: Vec::new(),
+            journal: BTreeMap::new(),
+            aside: Vec::new(),
+            leaving: Vec::new(),
+        }
     }
 
     /// A new event, for whichever schedules match it now.
@@ -185,7 +195,7 @@ impl<'r, 'w> Round<'r, 'w> {
         let (filters, matched) = (self.filters.clone(), std::mem::take(&mut self.matched));
         self.work.lock_shards(matched.iter().map(|matched| matched.shard))?;
         for matched in matched {
-            let is_loaded = self.work.books.holding(matched.shard).is_some_and(|holding| holding.loaded == Loaded::All);
+            let is_loaded = self.work.books.is_loaded(matched.shard);
             match filters.listener(matched.key).filter(|_| is_loaded && self.work.holds(matched.shard)) {
                 Some(listener) => self.accept(listener, matched),
                 None => {
@@ -241,113 +251,5 @@ impl<'r, 'w> Round<'r, 'w> {
             }
         });
         self.outcomes.extend(outcomes.into_iter().map(|outcome| (key, shard, outcome)));
-    }
-
-    fn carry_out_outcomes(&mut self) -> Result<()> {
-        let (filters, outcomes) = (self.filters.clone(), std::mem::take(&mut self.outcomes));
-        let mut stored: Vec<i64> = outcomes
-            .iter()
-            .flat_map(|(.., outcome)| outcome.ids())
-            .copied()
-            .filter(|id| !self.arrivals.contains_key(id))
-            .collect();
-        stored.sort_unstable();
-        stored.retain(|&id| {
-            let Some(arrival) = self.joins.recent.take(id) else { return true };
-            self.arrivals.insert(id, arrival);
-            self.leaving.push(id);
-            false
-        });
-        self.work
-            .sql
-            .bulk("DELETE FROM waiting {using rows} WHERE id = $1", self.leaving.iter().map(|&id| params![id]))?;
-        let delete = "DELETE FROM waiting {using rows} WHERE id = $1 {giving id, schedule, shard, arrived_at, event}";
-        let taken = self.work.sql.bulk_query(delete, stored.into_iter().map(|id| params![id]), |row| {
-            let (id, key, shard, at, event) =
-                (row.get()?, row.get()?, row.get()?, row.get()?, stored_event(row.text()?)?);
-            Ok((
-                id,
-                Arrival { key, shard, at, identity: Identity::of(&event), event, duplicate_key: None, shared_keys: 0 },
-            ))
-        })?;
-        self.arrivals.extend(taken);
-        let takes_turns = |key: &ScheduleKey| {
-            filters.listener(*key).is_some_and(|listener| listener.revision.schedule.is_exclusive())
-        };
-        self.work.open(outcomes.iter().map(|&(key, ..)| key).filter(takes_turns))?;
-        for (key, shard, outcome) in outcomes {
-            let listener = filters.listener(key).expect("outcomes come from the pools of these filters");
-            let events: Option<Vec<Arrival>> = outcome.ids().iter().map(|id| self.arrivals.remove(id)).collect();
-            let events = events.ok_or_else(|| StoreError::Contended("a waiting event was not in the store".into()))?;
-            match outcome {
-                Outcome::Start(_) => self.start(listener, shard, &events)?,
-                Outcome::Drop { reason, .. } => {
-                    events.iter().for_each(|arrival| self.drop_event(listener, arrival, reason))
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn start(&mut self, listener: &Listener, shard: Shard, arrivals: &[Arrival]) -> Result<()> {
-        let bodies: Vec<&str> = arrivals.iter().map(|arrival| arrival.event.json()).collect();
-        let input = match listener.revision.schedule.target.forwards() {
-            true => format!("[{}]", bodies.join(",")),
-            false => listener.trigger.input(&bodies),
-        };
-        let number = self.work.decide_on(&listener.revision, |decider| {
-            let now = decider.world.now;
-            let mut run = decider.new_run(Cause::Event, now);
-            (run.shard, run.events) = (shard, Some(input.into()));
-            arrivals.iter().for_each(|arrival| own_event::inherit(&mut run, &arrival.event));
-            let (number, timetable) = (run.id.number, decider.state.timetable(&decider.revision.schedule));
-            match timetable.exclusion(now, None, decider.world.calendars) {
-                Some(reason) => decider.skip(run, &reason),
-                None => decider.admit(run, now),
-            };
-            number
-        })?;
-        arrivals.iter().for_each(|arrival| self.note(arrival, Fate::Started, number));
-        Ok(())
-    }
-
-    fn drop_event(&mut self, listener: &Listener, arrival: &Arrival, why: Dropped) {
-        let (kind, reason) = match why {
-            Dropped::Superseded => return self.note(arrival, Fate::Superseded, 0),
-            Dropped::Closed => return self.note(arrival, Fate::Closed, 0),
-            Dropped::Expired => (AsideKind::Expired, format!("it waited from {} and was never joined", arrival.at)),
-            Dropped::OverLimit => (AsideKind::Refused, "too many events were waiting with it".into()),
-            other => (AsideKind::Refused, other.to_string()),
-        };
-        self.set_aside(SetAside::event(kind, &arrival.event, Some(&listener.revision), &reason));
-        if arrival.duplicate_key.is_some() {
-            self.note(arrival, Fate::Waiting, 0);
-        }
-    }
-
-    fn note(&mut self, arrival: &Arrival, fate: Fate, reference: i64) {
-        self.work.outcome.effects.count_event(fate.name());
-        let entry =
-            Entry { key: arrival.duplicate_key, identity: arrival.identity, schedule: arrival.key, fate, reference };
-        entry.append_to(self.journal.entry(arrival.shard).or_default());
-    }
-
-    fn write(mut self) -> Result<()> {
-        let mut waiting: Vec<(i64, Arrival)> = self.arrivals.drain().collect();
-        waiting.sort_unstable_by_key(|&(id, _)| id);
-        waiting.iter().for_each(|(id, arrival)| self.note(arrival, Fate::Waiting, *id));
-        let (Work { sql, books, now, .. }, filters) = (self.work, self.filters);
-        let rows = waiting.iter().map(|(id, Arrival { key, shard, at, event, shared_keys, .. })| {
-            params![*id, *shard, *key, filters.listener(*key).map(Listener::routing), *at, event.json(), *shared_keys]
-        });
-        sql.bulk("INSERT INTO waiting {values $1, $2, $3, $4, $5, $6, $7}", rows)?;
-        waiting
-            .into_iter()
-            .for_each(|(id, arrival)| self.joins.recent.keep(id, Arrival { duplicate_key: None, ..arrival }));
-        let rows =
-            self.journal.into_iter().map(|(shard, entries)| params![books.numbers.number(*now), shard, *now, entries]);
-        sql.bulk("INSERT INTO journal {values $1, $2, $3, $4}", rows)?;
-        self.aside.iter_mut().for_each(|record| (record.id, record.at) = (books.numbers.number(*now), *now));
-        set_aside::insert(sql, &self.aside)
     }
 }

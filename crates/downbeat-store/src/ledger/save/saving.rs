@@ -1,4 +1,4 @@
-//! Saving definitions. Each request is checked whole before any of it is done, so requests can share a transaction.
+//! Compares each definition with what is stored, and makes a revision of those that differ.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,118 +6,20 @@ use std::sync::Arc;
 use downbeat_core::calendar::Calendar;
 use downbeat_core::definition::{ConductorForm, Definition, Dialect, Parsed};
 use downbeat_core::key::{RevisionId, ScheduleKey, Shard};
-use downbeat_core::schedule::Revision;
+use downbeat_core::schedule::{Revision, Timer};
 use downbeat_core::{Invalid, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::Serialize;
 use serde_json::Value;
 
-use super::work::{Account, Work};
-use super::{Ledger, Mode};
+use super::{Change, ChangeKind, Diff, Save, SaveRequest};
 use crate::error::{Refusal, Result};
+use crate::ledger::work::{Account, Work};
+use crate::query::calendars_named;
 use crate::sql::params;
-use crate::tables::runs;
 use crate::tables::schedules::Standing;
 
 const PREVIEWED_SLOTS: usize = 3;
-/// When a schedule gains an overlap policy, so many of its unfinished runs count as having their turn.
-const MOST_ADOPTED_RUNS: usize = 1000;
-
-pub struct SaveRequest {
-    /// Who asked, for the audit log.
-    pub actor: String,
-    pub save: Save,
-}
-
-pub enum Save {
-    /// Files. An unchanged source does nothing, and the pause state changes only if a file's own `paused` did.
-    Apply { parsed: Parsed, set: Option<String>, prune: bool, dry_run: bool },
-    /// Conductor's save: `paused` is set as sent, and a stored `downbeat` block stays unless one is sent.
-    Upsert(Box<ConductorForm>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum ChangeKind {
-    Created,
-    Updated,
-    Unchanged,
-    /// A higher version of the document is stored, or came in the same request.
-    Superseded,
-    Deleted,
-}
-
-#[derive(Clone, Debug)]
-pub struct Change {
-    pub name: String,
-    pub is_calendar: bool,
-    pub kind: ChangeKind,
-    pub warnings: Vec<Invalid>,
-    /// Only in a dry run.
-    pub diff: Option<Diff>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, serde::Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Diff {
-    pub source_before: Option<String>,
-    pub source_after: Option<String>,
-    pub next_before: Vec<Time>,
-    pub next_after: Vec<Time>,
-}
-
-impl SaveRequest {
-    /// Whether it may share a transaction with other requests.
-    pub fn can_share(&self) -> bool {
-        !matches!(self.save, Save::Apply { prune: true, .. } | Save::Apply { dry_run: true, .. })
-    }
-
-    pub fn weight(&self) -> usize {
-        self.names().count()
-    }
-
-    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
-        match &self.save {
-            Save::Apply { parsed, .. } => {
-                Box::new(parsed.definitions.iter().map(|definition| &*definition.schedule.name))
-            }
-            Save::Upsert(form) => Box::new(Some(form.name()).filter(|name| !name.contains('\0')).into_iter()),
-        }
-    }
-}
-
-impl Change {
-    pub(super) fn new(name: &str, kind: ChangeKind) -> Change {
-        Change { name: name.to_owned(), is_calendar: false, kind, warnings: Vec::new(), diff: None }
-    }
-}
-
-impl Ledger {
-    /// One transaction for all of `requests`, which must be a single one or all [`SaveRequest::can_share`].
-    pub fn save(&mut self, requests: &[SaveRequest]) -> Vec<Result<Vec<Change>, Refusal>> {
-        let dry_run = matches!(requests, [SaveRequest { save: Save::Apply { dry_run: true, .. }, .. }]);
-        let results = self.write(if dry_run { Mode::Rehearsing } else { Mode::Changing }, |work, _| {
-            let mut saving = Saving::begin(work, requests, dry_run)?;
-            let mut results = Vec::with_capacity(requests.len());
-            for request in requests {
-                match saving.save(request) {
-                    Err(Refusal::Store(error)) => return Err(error.into()),
-                    result => results.push(result),
-                }
-            }
-            saving.write()?;
-            if let (
-                [SaveRequest { actor, save: Save::Apply { parsed, set: Some(set), prune: true, .. } }],
-                [Ok(changes)],
-            ) = (requests, &mut results[..])
-            {
-                changes.extend(work.prune_set(actor, set, parsed)?);
-            }
-            Ok(results)
-        });
-        results.unwrap_or_else(|refusal| vec![Err(refusal); requests.len()])
-    }
-}
+const MOST_REFUSALS: usize = 100;
 
 /// A name's row, with its current definition.
 struct Named {
@@ -129,7 +31,8 @@ struct Named {
     dirty: bool,
 }
 
-struct Saving<'w, 'a> {
+/// The saves of one transaction. Their rows are gathered, and written together by [`Saving::write`].
+pub struct Saving<'w, 'a> {
     work: &'w mut Work<'a>,
     dry_run: bool,
     named: FxHashMap<String, Named>,
@@ -147,7 +50,7 @@ enum Pausing<'a> {
 }
 
 impl<'w, 'a> Saving<'w, 'a> {
-    fn begin(work: &'w mut Work<'a>, requests: &[SaveRequest], dry_run: bool) -> Result<Saving<'w, 'a>> {
+    pub fn begin(work: &'w mut Work<'a>, requests: &[SaveRequest], dry_run: bool) -> Result<Saving<'w, 'a>> {
         let mut names: Vec<&str> = requests.iter().flat_map(SaveRequest::names).collect();
         let next_serial = work.take_serials(names.len() + requests.len())?;
         names.sort_unstable();
@@ -161,19 +64,19 @@ impl<'w, 'a> Saving<'w, 'a> {
             ))
         })?;
         work.open(named.iter().map(|(_, named)| named.key))?;
-        let (revisions, retired, filters_changed) = Default::default();
+
         Ok(Saving {
             work,
             dry_run,
             named: named.into_iter().collect(),
             next_serial,
-            revisions,
-            retired,
-            filters_changed,
+            revisions: Vec::new(),
+            retired: Vec::new(),
+            filters_changed: false,
         })
     }
 
-    fn save(&mut self, SaveRequest { actor, save }: &SaveRequest) -> Result<Vec<Change>, Refusal> {
+    pub fn save(&mut self, SaveRequest { actor, save }: &SaveRequest) -> Result<Vec<Change>, Refusal> {
         match save {
             Save::Upsert(form) => {
                 let definition = self.over_stored(form)?;
@@ -193,12 +96,11 @@ impl<'w, 'a> Saving<'w, 'a> {
                 }
                 for definition in definitions {
                     let (name, version) = (&definition.schedule.name, definition.version.as_ref());
-                    changes.push(
-                        match version.is_some_and(|version| version < highest[name] || self.has_higher(name, version)) {
-                            true => Change::new(name, ChangeKind::Superseded),
-                            false => self.put(actor, definition, set.as_deref(), Pausing::IfFileChanged)?,
-                        },
-                    );
+                    if version.is_some_and(|version| version < highest[name] || self.has_higher(name, version)) {
+                        changes.push(Change::new(name, ChangeKind::Superseded));
+                    } else {
+                        changes.push(self.put(actor, definition, set.as_deref(), Pausing::IfFileChanged)?);
+                    }
                 }
                 Ok(changes)
             }
@@ -236,7 +138,7 @@ impl<'w, 'a> Saving<'w, 'a> {
     fn check_calendars(&mut self, definitions: &[Definition], arriving: &[Calendar]) -> Result<(), Refusal> {
         let mut wanted: FxHashSet<&String> =
             definitions.iter().flat_map(|definition| &definition.schedule.policies.exclude).collect();
-        let stored = crate::query::calendars_named(self.work.sql, wanted.iter().copied())?;
+        let stored = calendars_named(self.work.sql, wanted.iter().copied())?;
         wanted.retain(|&name| arriving.iter().chain(&stored).all(|calendar| calendar.name != *name));
         let refusal = |definition: &Definition| {
             let name = definition.schedule.policies.exclude.iter().find(|name| wanted.contains(name))?;
@@ -245,7 +147,7 @@ impl<'w, 'a> Saving<'w, 'a> {
             let block = if definition.dialect == Dialect::Document { "document.metadata.downbeat" } else { "downbeat" };
             Some(definition.locate(invalid.within("exclude").within(block)))
         };
-        let refusals: Vec<Invalid> = definitions.iter().filter_map(refusal).take(100).collect();
+        let refusals: Vec<Invalid> = definitions.iter().filter_map(refusal).take(MOST_REFUSALS).collect();
         if refusals.is_empty() { Ok(()) } else { Err(Refusal::Invalid(refusals)) }
     }
 
@@ -280,10 +182,12 @@ impl<'w, 'a> Saving<'w, 'a> {
         }
         let named = self.named.get_mut(name).expect("it was there, or has just been added");
         if set.is_some() && named.set.as_deref() != set {
-            (named.set, named.dirty) = (set.map(str::to_owned), true);
+            named.set = set.map(str::to_owned);
+            named.dirty = true;
         }
         if let Some(diff) = &mut diff {
-            (diff.source_after, diff.next_after) = (Some(definition.source.clone()), self.upcoming(key));
+            diff.source_after = Some(definition.source.clone());
+            diff.next_after = self.upcoming(key);
         }
         let mut warnings = definition.warnings.clone();
         if kind != ChangeKind::Unchanged && self.will_never_fire(key) {
@@ -313,8 +217,8 @@ impl<'w, 'a> Saving<'w, 'a> {
             self.work.schedules_added += i64::from(is_new);
             self.work.decide(key, |decider| decider.activate())?;
         }
-        let (json, source) =
-            (&definition.json, (definition.source != definition.json).then(|| definition.source.clone()));
+        let json = &definition.json;
+        let source = (definition.source != *json).then(|| definition.source.clone());
         let set = self.named.remove(&*revision.schedule.name).and_then(|named| named.set);
         self.named.insert(
             revision.schedule.name.to_string(),
@@ -335,14 +239,13 @@ impl<'w, 'a> Saving<'w, 'a> {
 
     fn will_never_fire(&self, key: ScheduleKey) -> bool {
         let Standing { revision, state } = &self.work.accounts[&key].standing;
-        let can_run_out = revision.schedule.end.is_some()
-            || matches!(&*revision.schedule.timers, [downbeat_core::schedule::Timer::At(_)]);
+        let can_run_out = revision.schedule.end.is_some() || matches!(&*revision.schedule.timers, [Timer::At(_)]);
         can_run_out
             && !revision.schedule.timers.is_empty()
             && state.timetable(&revision.schedule).next(state.cursor).is_none()
     }
 
-    fn write(mut self) -> Result<()> {
+    pub fn write(mut self) -> Result<()> {
         let (now, work) = (self.work.now, &mut *self.work);
         self.revisions.sort_unstable_by_key(|(revision, ..)| revision.id);
         let revisions = self.revisions.iter().map(|(revision, json, source)| {
@@ -374,41 +277,5 @@ impl<'w, 'a> Saving<'w, 'a> {
         work.sql.bulk(upsert, names)?;
         work.outcome.saved.extend(self.revisions.into_iter().map(|(revision, ..)| revision));
         if self.filters_changed { work.change_filters() } else { Ok(()) }
-    }
-}
-
-impl Work<'_> {
-    /// Returns the first of `count` serials. Until the commit, no other node saves or deletes.
-    pub fn take_serials(&mut self, count: usize) -> Result<i64> {
-        let first = self.sql.value("UPDATE serials SET last = last + $1 RETURNING last - $1 + 1", &params![count])?;
-        first.ok_or_else(|| crate::StoreError::Damaged("its serials are missing".into()))
-    }
-
-    pub fn retire(&mut self, revisions: &[RevisionId]) -> Result<()> {
-        let rows = revisions.iter().map(|&id| params![id, self.now + super::prune::REVISION_GRACE]);
-        self.sql.bulk("UPDATE revisions SET check_at = $2 {from rows} WHERE id = $1", rows)
-    }
-
-    /// Settles what is due under the old definition, then moves to the new one. Returns the old one.
-    fn replace_revision(&mut self, revision: Arc<Revision>) -> Result<Arc<Revision>> {
-        let key = revision.key;
-        self.decide(key, |decider| decider.settle_fully())?;
-        let account = self.accounts.get_mut(&key).expect("the caller saw that it is open");
-        let old = std::mem::replace(&mut account.standing.revision, revision.clone());
-        account.older.push(old.clone());
-        let mut under_way = Vec::new();
-        if revision.schedule.is_exclusive() && !old.schedule.is_exclusive() {
-            self.insert_runs()?;
-            under_way = runs::open_of(self.sql, key, 0, MOST_ADOPTED_RUNS)?;
-            self.sql.bulk(
-                "UPDATE runs SET tracked = 1 {from rows} WHERE id = $1",
-                under_way.iter().map(|run| params![run.id.number]),
-            )?;
-        }
-        self.decide(key, |decider| {
-            decider.state.extra.running.extend(under_way.iter().filter(|run| !run.is_queued()).map(|run| run.id));
-            decider.take_over_from(&old);
-        })?;
-        Ok(old)
     }
 }

@@ -280,7 +280,7 @@ impl Run {
         }
         let full = FIRST_BACKOFF.saturating_mul(1 << (self.attempts - 1).min(16)).min(LONGEST_BACKOFF);
         // Runs that failed together come back spread over the last quarter of the wait.
-        let spread = full / 4000 * (self.id.salt % 1000) as u32;
+        let spread = full / 4 / 1000 * (self.id.salt % 1000) as u32;
         self.wait_until(now + asked.max(full - spread), policies);
     }
 

@@ -45,7 +45,9 @@ impl Start<'_> {
             fields.get("correlationId").and_then(Value::as_str).filter(|id| !id.is_empty()).map(str::to_owned);
         let correlation_id = self.correlation_id()?.or(literal).unwrap_or_else(|| self.run.id.to_string());
         fields.insert("name".into(), name.into());
-        fields.extend(version.map(|version| ("version".into(), version.into())));
+        if let Some(version) = version {
+            fields.insert("version".into(), version.into());
+        }
         fields.insert("correlationId".into(), correlation_id.clone().into());
         if fields.get("idempotencyKey").and_then(Value::as_str).is_none_or(str::is_empty) {
             fields.insert("idempotencyKey".into(), self.run.id.to_string().into());

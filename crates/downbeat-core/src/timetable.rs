@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Time;
 use crate::calendar::Calendar;
@@ -21,7 +22,7 @@ pub struct Slot {
     pub timer: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PreviewedSlot {
     pub slot: Time,
@@ -89,7 +90,8 @@ impl Timetable<'_> {
                     if count == MOST_COUNTED_SINGLY {
                         return (count, reached);
                     }
-                    (count, reached) = (count + 1, slot.at);
+                    count += 1;
+                    reached = slot.at;
                 }
                 count
             }
@@ -135,7 +137,7 @@ impl Timetable<'_> {
         let Some(jitter) = self.schedule.policies.jitter else { return slot };
         let latest = self.next(slot).map(|next| next.at.just_before()).or(self.schedule.end).unwrap_or(Time::MAX);
         let choices = millis(jitter.min(latest.since(slot))).unsigned_abs() + 1;
-        let noise = xxhash_rust::xxh3::xxh3_64_with_seed(self.schedule.name.as_bytes(), slot.millis().unsigned_abs());
+        let noise = xxh3_64_with_seed(self.schedule.name.as_bytes(), slot.millis().unsigned_abs());
         slot + Duration::from_millis(noise % choices)
     }
 

@@ -90,11 +90,13 @@ impl NodeClock {
             let offset = now.millis() - before;
             let slip = offset - *watch.offset.get_or_insert(offset);
             if slip.abs() >= SLIP_MILLIS {
-                (watch.offset, watch.slips) = (Some(offset), watch.slips + 1);
+                watch.offset = Some(offset);
+                watch.slips += 1;
             }
             if slip.abs() >= STEP_MILLIS {
                 tracing::warn!(milliseconds = slip, "the clock stepped, or the machine was suspended");
-                (watch.stepped_to, watch.steps) = (Some(now), watch.steps + 1);
+                watch.stepped_to = Some(now);
+                watch.steps += 1;
             }
         }
         *watch

@@ -1,7 +1,7 @@
 //! Start-up and shutdown, in order.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use downbeat_store::ledger::{Filters, LedgerSettings};
 use downbeat_store::{Lease, Ledger, Refusal, Share, Store, StoreError};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Runtime;
+use tokio::sync::oneshot;
 
 use crate::actors::{Dispatcher, Keeper, Registry, Watcher, supervise};
 use crate::clock::NodeClock;
@@ -62,8 +63,8 @@ impl Engine {
             unfinished_runs: Default::default(),
         });
         let mut ledger = Ledger::new(&node.store, lease.number(), ledger_settings(&node))?;
-        let runtimes = [runtime("courier")?, runtime("runner")?];
-        let targets = Arc::new(Targets::new(node.clone(), runtimes[0].handle().clone(), runtimes[1].handle().clone())?);
+        let (sending, running) = (runtime("courier")?, runtime("runner")?);
+        let targets = Arc::new(Targets::new(node.clone(), sending.handle().clone(), running.handle().clone())?);
 
         let mut keeper = Keeper { node: node.clone(), lease };
         let share = keeper.round()?;
@@ -73,9 +74,9 @@ impl Engine {
         node.tenure.working_as.store(share.node, SeqCst);
         node.metrics.shards_held.set(share.keep.len() as i64);
 
-        let courier = CourierHandle::start(node.clone(), targets.clone(), runtimes[0].handle());
+        let courier = CourierHandle::start(node.clone(), targets.clone(), sending.handle());
         let system = start_actors(&node, ledger, share, courier.clone())?;
-        let threads = Threads { keeper: thread("lease", move || keeper.run())?, runtimes };
+        let threads = Threads { keeper: thread("lease", move || keeper.run())?, runtimes: [sending, running] };
         Ok(Engine {
             node,
             targets,
@@ -93,8 +94,11 @@ impl Engine {
         else {
             return Ok(());
         };
-        let (intake, (sender, started)) = (Intake(self.node.clone()), tokio::sync::oneshot::channel());
-        self.system.arbiter().spawn_fn(move || drop(sender.send(Consumers::start(kafka, intake))));
+        let intake = Intake(self.node.clone());
+        let (sender, started) = oneshot::channel();
+        self.system.arbiter().spawn_fn(move || {
+            let _ = sender.send(Consumers::start(kafka, intake));
+        });
         let consumers = started.await.map_err(|_| Invalid::new("the node has stopped"))??;
         consumers.started().await;
         *self.consumers.lock() = Some(consumers);
@@ -153,12 +157,16 @@ fn ledger_settings(node: &Node) -> LedgerSettings {
 
 /// The schedules' actors have a thread to themselves, so that a hundred thousand waking at once hold up nothing else.
 fn start_actors(node: &Arc<Node>, ledger: Ledger, share: Share, courier: CourierHandle) -> Result<System, StoreError> {
-    let (node, (sender, started)) = (node.clone(), std::sync::mpsc::channel());
+    let node = node.clone();
+    let (sender, started) = mpsc::channel();
     thread("actors", move || {
         let system = System::new();
         system.block_on(async {
-            let (registry_node, (registry_sender, registry)) = (node.clone(), tokio::sync::oneshot::channel());
-            Arbiter::new().spawn_fn(move || drop(registry_sender.send(supervise(Registry::new(registry_node)))));
+            let registry_node = node.clone();
+            let (registry_sender, registry) = oneshot::channel();
+            Arbiter::new().spawn_fn(move || {
+                let _ = registry_sender.send(supervise(Registry::new(registry_node)));
+            });
             let registry = registry.await.expect("a new arbiter runs what it is given");
             let watcher = supervise(Watcher::new(node.clone(), registry.clone()));
             let dispatcher = Mutex::new(Some(Dispatcher::new(node.clone(), ledger, share, registry, courier)));

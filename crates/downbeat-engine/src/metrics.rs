@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicU64;
 
 use downbeat_core::run::RunState;
+use downbeat_store::AsideKind;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -83,7 +84,7 @@ impl Default for Metrics {
         for state in RunState::ALL.into_iter().filter(|state| state.has_ended()) {
             metrics.runs.get_or_create(&[("state", state.name())]).inc_by(0);
         }
-        for outcome in ["received"].into_iter().chain(downbeat_store::AsideKind::ALL.map(|kind| kind.name())) {
+        for outcome in ["received"].into_iter().chain(AsideKind::ALL.map(|kind| kind.name())) {
             metrics.events.get_or_create(&[("outcome", outcome)]).inc_by(0);
         }
         metrics

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use downbeat_runner::Secret;
 pub use downbeat_store::ledger::History;
+use downbeat_store::ledger::LedgerSettings;
 use url::Url;
 
 use crate::clock::{Clock, SystemClock};
@@ -61,7 +63,7 @@ pub struct ConductorSettings {
 #[derive(Clone, Copy, Debug, Default, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Limit {
-    pub concurrency: Option<std::num::NonZeroUsize>,
+    pub concurrency: Option<NonZeroUsize>,
     /// Attempts a second.
     pub rate: Option<f64>,
 }
@@ -69,7 +71,7 @@ pub struct Limit {
 impl Settings {
     /// The defaults.
     pub fn new(store: impl Into<String>) -> Settings {
-        let ledger = downbeat_store::ledger::LedgerSettings::new(Arc::new(|| SystemClock.wall()));
+        let ledger = LedgerSettings::new(Arc::new(|| SystemClock.wall()));
         Settings {
             store: store.into(),
             node_name: "downbeat".into(),

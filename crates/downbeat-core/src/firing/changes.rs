@@ -9,7 +9,9 @@ impl Decider<'_> {
     /// Starts a new schedule off: it counts from now.
     pub fn activate(&mut self) {
         let now = self.world.now;
-        (self.state.cursor, self.state.anchor, self.state.paused) = (now, now, self.schedule().paused);
+        self.state.cursor = now;
+        self.state.anchor = now;
+        self.state.paused = self.schedule().paused;
         self.state.extra.chain = self.schedule().after.is_some().then_some(Chain::Due(now));
     }
 
@@ -59,7 +61,9 @@ impl Decider<'_> {
             return;
         }
         let (state, now) = (&mut *self.state, self.world.now);
-        (state.paused, state.extra.paused_reason, state.extra.failures) = (false, None, 0);
+        state.paused = false;
+        state.extra.paused_reason = None;
+        state.extra.failures = 0;
         state.cursor = state.cursor.max(now);
         if let Some(Chain::Due(due)) = &mut state.extra.chain {
             *due = now.max(*due);

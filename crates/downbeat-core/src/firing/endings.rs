@@ -49,7 +49,10 @@ impl Decider<'_> {
     pub(super) fn rearm_chain(&mut self, output: Option<&str>) {
         let now = self.world.now;
         let delay = match self.schedule().after.as_deref() {
-            None => return self.state.extra.chain = None,
+            None => {
+                self.state.extra.chain = None;
+                return;
+            }
             Some(Delay::Fixed(period)) => Ok(period.clone()),
             Some(Delay::Computed(expression)) => {
                 let delay = computed_delay(expression, output).or_else(|why| self.state.extra.delay.clone().ok_or(why));

@@ -3,7 +3,8 @@
 use super::Decider;
 use crate::Time;
 use crate::run::{Run, RunState};
-use crate::schedule::Overlap;
+use crate::schedule::{Overlap, Schedule};
+use crate::state::ScheduleState;
 
 impl Decider<'_> {
     /// Records a run, to be sent no sooner than `start_time`. Returns false if it was skipped.
@@ -71,9 +72,9 @@ impl Decider<'_> {
     }
 }
 
-impl crate::state::ScheduleState {
+impl ScheduleState {
     /// How many queued runs may have their turn now.
-    pub fn free_turns(&self, schedule: &crate::schedule::Schedule) -> u32 {
+    pub fn free_turns(&self, schedule: &Schedule) -> u32 {
         match schedule.is_exclusive() {
             true => self.extra.queued.min(u32::from(self.extra.running.is_empty())),
             false => self.extra.queued,

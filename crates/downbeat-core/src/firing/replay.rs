@@ -17,7 +17,8 @@ impl<'a> Decider<'a> {
     pub(super) fn begin_catchup(&mut self, newest: Time) {
         let replay = self.new_replay(Cause::Catchup, self.state.cursor, newest, Vec::new());
         self.state.extra.replays.push(Replay { previous_slot: self.state.previous_slot, ..replay });
-        (self.state.cursor, self.state.previous_slot) = (newest, Some(newest));
+        self.state.cursor = newest;
+        self.state.previous_slot = Some(newest);
     }
 
     /// Runs the slots from `from` to `to` that lie in the past, but for those in `ran`.
@@ -118,8 +119,10 @@ impl<'a> Decider<'a> {
                 continue;
             }
             let mut run = self.run_for(timetable, slot);
-            (run.revision, run.cause, run.previous_slot, run.tracked) =
-                (revision.id, replay.cause, previous_slot, true);
+            run.revision = revision.id;
+            run.cause = replay.cause;
+            run.previous_slot = previous_slot;
+            run.tracked = true;
             run.detail_mut().replay = Some(replay.id);
             let admitted = match timetable.exclusion(slot.at, Some(slot.timer), self.world.calendars) {
                 Some(reason) => self.skip(run, &reason),

@@ -89,7 +89,8 @@ impl Decider<'_> {
             let run = self.run_for(timetable, slot);
             let excluded = timetable.exclusion(slot.at, Some(slot.timer), self.world.calendars);
             self.admit_on_time(run, excluded, timetable.start_time(slot.at));
-            (self.state.cursor, self.state.previous_slot) = (slot.at, Some(slot.at));
+            self.state.cursor = slot.at;
+            self.state.previous_slot = Some(slot.at);
             if slot.at == now {
                 return true;
             }
@@ -117,7 +118,8 @@ impl Decider<'_> {
         let timetable = self.state.timetable(schedule);
         let mut run = self.new_run(Cause::After, due);
         run.tracked = true;
-        (self.state.extra.chain, self.state.previous_slot) = (Some(Chain::Running(run.id)), Some(due));
+        self.state.extra.chain = Some(Chain::Running(run.id));
+        self.state.previous_slot = Some(due);
         let excluded = timetable.exclusion(due, None, self.world.calendars);
         if !self.admit_on_time(run, excluded, timetable.start_time(due)) {
             self.rearm_chain(None);

@@ -50,10 +50,11 @@ impl Keeper {
                         failing = false;
                         node.mailbox.share(share);
                     }
-                    Err(error) if !std::mem::replace(&mut failing, true) => {
-                        tracing::warn!(%error, "the lease was not renewed")
+                    Err(_) if failing => {}
+                    Err(error) => {
+                        failing = true;
+                        tracing::warn!(%error, "the lease was not renewed");
                     }
-                    Err(_) => {}
                 }
             }
             std::thread::park_timeout(LONGEST_PAUSE.min(node.settings.lease / ROUNDS_PER_LEASE));

@@ -57,6 +57,11 @@ pub struct Mailbox {
     queues: Mutex<Queues>,
 }
 
+/// Whoever asked may have stopped waiting, and that is no error.
+pub fn tell<T>(asker: oneshot::Sender<T>, answer: T) {
+    let _ = asker.send(answer);
+}
+
 fn overloaded() -> StoreError {
     StoreError::Unavailable("too many requests are waiting for it".into())
 }
@@ -82,8 +87,9 @@ impl Mailbox {
         }
         add(&mut queues);
         queues.news = true;
-        if !std::mem::replace(&mut queues.awake, true) {
-            queues.dispatcher.iter().for_each(|dispatcher| dispatcher.do_send(Wake));
+        let was_awake = std::mem::replace(&mut queues.awake, true);
+        if !was_awake && let Some(dispatcher) = &queues.dispatcher {
+            dispatcher.do_send(Wake);
         }
     }
 
@@ -101,7 +107,9 @@ impl Mailbox {
     }
 
     pub fn due(&self, key: ScheduleKey) {
-        self.post(|queues| _ = queues.due.insert(key));
+        self.post(|queues| {
+            queues.due.insert(key);
+        });
     }
 
     pub fn report(&self, reports: impl IntoIterator<Item = Report>) {
@@ -151,7 +159,7 @@ impl Mailbox {
         job: impl FnOnce(&mut Ledger) -> Result<T, Refusal> + Send + 'static,
     ) -> Reply<T> {
         let (sender, receiver) = oneshot::channel();
-        let job: Job = Box::new(|ledger| drop(sender.send(ledger.map_err(Refusal::from).and_then(job))));
+        let job: Job = Box::new(|ledger| tell(sender, ledger.map_err(Refusal::from).and_then(job)));
         self.post(
             |queues| {
                 if queues.jobs.len() < MOST_REQUESTS { queues.jobs.push_back(job) } else { job(Err(overloaded())) }
@@ -168,7 +176,7 @@ impl Mailbox {
         let (sender, receiver) = oneshot::channel();
         self.post(|queues| match queue(queues) {
             queue if queue.len() < MOST_REQUESTS => queue.push_back((request, sender)),
-            _ => drop(sender.send(Err(overloaded().into()))),
+            _ => tell(sender, Err(overloaded().into())),
         });
         receiver
     }
@@ -183,9 +191,9 @@ impl Mailbox {
 impl Queues {
     /// Answers every waiting request at once, so that none waits its turn for a store that is away.
     pub fn refuse_requests(&mut self, error: &StoreError) {
-        self.intake.drain(..).for_each(|(_, reply)| drop(reply.send(Err(error.clone()))));
-        self.saves.drain(..).for_each(|(_, reply)| drop(reply.send(Err(error.clone().into()))));
-        self.completions.drain(..).for_each(|(_, reply)| drop(reply.send(Err(error.clone().into()))));
+        self.intake.drain(..).for_each(|(_, reply)| tell(reply, Err(error.clone())));
+        self.saves.drain(..).for_each(|(_, reply)| tell(reply, Err(error.clone().into())));
+        self.completions.drain(..).for_each(|(_, reply)| tell(reply, Err(error.clone().into())));
         self.jobs.drain(..).for_each(|job| job(Err(error.clone())));
     }
 }

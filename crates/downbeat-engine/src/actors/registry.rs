@@ -37,12 +37,14 @@ impl Registry {
     fn arm(&mut self, arm: Arm) {
         match arm {
             Arm::Remove(key) => {
-                self.actors[key.shard().index()].remove(&key).iter().for_each(|actor| actor.do_send(Order::Stop))
+                if let Some(actor) = self.actors[key.shard().index()].remove(&key) {
+                    actor.do_send(Order::Stop);
+                }
             }
             Arm::Wake { revision, at } => match self.actors[revision.key.shard().index()].entry(revision.key) {
                 Entry::Occupied(actor) => actor.get().do_send(Order::Arm(revision, at)),
                 Entry::Vacant(place) => {
-                    _ = place.insert(supervise(ScheduleActor::new(self.node.clone(), revision, at)))
+                    place.insert(supervise(ScheduleActor::new(self.node.clone(), revision, at)));
                 }
             },
         }

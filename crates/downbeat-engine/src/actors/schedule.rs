@@ -34,7 +34,9 @@ impl ScheduleActor {
     }
 
     fn arm(&mut self, context: &mut Context<Self>) {
-        self.timer.take().map(|timer| context.cancel_future(timer));
+        if let Some(timer) = self.timer.take() {
+            context.cancel_future(timer);
+        }
         let Some(wake) = self.wake else { return };
         match wake.since(self.node.clock.now()) {
             Duration::ZERO => self.ask_what_is_due(),

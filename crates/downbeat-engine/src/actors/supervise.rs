@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
-use actix::{Actor, Addr, Context, Supervised};
+use actix::{Actor, Addr, AsyncContext, Context, Supervised};
 use futures::FutureExt;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
@@ -13,7 +13,7 @@ const MOST_DOUBLINGS: u32 = 8;
 /// through [`Supervised::restarting`] to rebuild itself.
 pub fn supervise<A: Supervised + Actor<Context = Context<A>>>(actor: A) -> Addr<A> {
     let context = Context::new();
-    let address = actix::AsyncContext::address(&context);
+    let address = context.address();
     let mut life = context.into_future(actor);
     actix::spawn(async move {
         let mut panics = 0;

@@ -20,10 +20,10 @@ pub struct Finished {
     /// The catch-up whose turn it had.
     pub turn: Option<ScheduleKey>,
     pub health: Health,
-    pub result: Result,
+    pub outcome: Outcome,
 }
 
-pub enum Result {
+pub enum Outcome {
     Report(Box<Report>),
     /// It was cut off, or the run is no longer as the courier knew it: the store must say what is next.
     Reread,
@@ -34,7 +34,7 @@ pub enum Result {
 impl Finished {
     /// What the courier hears if the attempt says nothing else.
     pub fn unless_told(number: i64, lane: Arc<str>, class: Class, turn: Option<ScheduleKey>) -> Finished {
-        Finished { number, lane, class, turn, health: Health::Unknown, result: Result::Reread }
+        Finished { number, lane, class, turn, health: Health::Unknown, outcome: Outcome::Reread }
     }
 }
 
@@ -44,7 +44,7 @@ impl Drop for SentOnDrop {
     fn drop(&mut self) {
         if let Some(mut finished) = self.0.take() {
             if std::thread::panicking() {
-                finished.result = Result::Trouble;
+                finished.outcome = Outcome::Trouble;
             }
             self.1.send(Letter::Finished(finished));
         }
@@ -66,10 +66,11 @@ impl Attempt {
         let mut letter = SentOnDrop(Some(finished), courier);
         // Boxed, since the runtime moves what it is given several times, and the future is large.
         let task = runtime.spawn(Box::pin(async move {
-            let (health, result) = attend(&targets, number, run, revision, inherited).await;
+            let (health, outcome) = attend(&targets, number, run, revision, inherited).await;
             let letter = &mut letter;
             if let Some(finished) = &mut letter.0 {
-                (finished.health, finished.result) = (health, result);
+                finished.health = health;
+                finished.outcome = outcome;
             }
         }));
         task.abort_handle()
@@ -82,7 +83,7 @@ async fn attend(
     run: Option<Box<Run>>,
     revision: Arc<Revision>,
     inherited: bool,
-) -> (Health, Result) {
+) -> (Health, Outcome) {
     let run = match run {
         Some(run) => *run,
         None => {
@@ -93,8 +94,8 @@ async fn attend(
                 {
                     stored.run
                 }
-                Ok(_) => return (Health::Unknown, Result::Reread),
-                Err(_) => return (Health::Unknown, Result::Trouble),
+                Ok(_) => return (Health::Unknown, Outcome::Reread),
+                Err(_) => return (Health::Unknown, Outcome::Trouble),
             }
         }
     };
@@ -103,9 +104,9 @@ async fn attend(
     match targets.attend(&mut report, inherited).await {
         Attended::Report(health) => {
             report.run.events = None;
-            (health, Result::Report(report))
+            (health, Outcome::Report(report))
         }
-        Attended::Overtaken => (Health::Unknown, Result::Reread),
-        Attended::StoreAway => (Health::Unknown, Result::Trouble),
+        Attended::Overtaken => (Health::Unknown, Outcome::Reread),
+        Attended::StoreAway => (Health::Unknown, Outcome::Trouble),
     }
 }

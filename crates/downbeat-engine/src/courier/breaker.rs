@@ -4,6 +4,7 @@ use std::time::Duration;
 
 /// Five attempts in a row that get no answer open the breaker, as do twenty that are turned away.
 const STRIKES: u32 = 20;
+const STRIKES_FOR_NO_ANSWER: u32 = 4;
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
@@ -40,7 +41,7 @@ impl Breaker {
             Health::Unknown => return,
             Health::Well => 0,
             Health::Strained => self.strikes.saturating_add(1),
-            Health::Unreachable => self.strikes.saturating_add(4),
+            Health::Unreachable => self.strikes.saturating_add(STRIKES_FOR_NO_ANSWER),
         };
         self.window =
             if self.strikes >= STRIKES { 1 } else { self.window.saturating_add(usize::from(self.strikes == 0)) };
@@ -48,7 +49,8 @@ impl Breaker {
             _ if self.strikes < STRIKES => None,
             None => Some((now + FIRST_WAIT, FIRST_WAIT)),
             Some((probe_at, wait)) if now >= probe_at => {
-                Some(LONGEST_WAIT.min(wait * 2)).map(|wait| (now + wait, wait))
+                let longer = LONGEST_WAIT.min(wait * 2);
+                Some((now + longer, longer))
             }
             still_open => still_open,
         };

@@ -20,7 +20,7 @@ pub const ENDINGS_LANE: &str = "";
 const RATE_SLACK: Duration = Duration::from_millis(5);
 
 pub struct Lane {
-    pub queues: [VecDeque<Stub>; 3],
+    pub queues: [VecDeque<Stub>; Class::COUNT],
     pub breaker: Breaker,
     pub out: usize,
     pub replays_out: usize,
@@ -64,7 +64,8 @@ impl Lane {
         if self.out >= self.concurrency.min(self.breaker.allowance(now)) || now < self.next_allowed {
             return None;
         }
-        let classes = if self.replays_out < self.concurrency.div_ceil(2) { 3 } else { Class::Replay as usize };
+        let classes =
+            if self.replays_out < self.concurrency.div_ceil(2) { Class::COUNT } else { Class::Replay as usize };
         self.queues[..classes].iter_mut().find_map(VecDeque::pop_front)
     }
 
@@ -93,12 +94,10 @@ impl FullLanes {
     }
 
     pub(super) fn set(&self, lane: &Arc<str>, is_full: bool) {
-        match is_full {
-            true if self.0.write().insert(lane.clone()) => {
-                tracing::warn!(target = &**lane, "the target's backlog is full")
-            }
-            true => {}
-            false => drop(self.0.write().remove(lane)),
+        if !is_full {
+            self.0.write().remove(lane);
+        } else if self.0.write().insert(lane.clone()) {
+            tracing::warn!(target = &**lane, "the target's backlog is full");
         }
     }
 

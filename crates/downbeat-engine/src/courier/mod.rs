@@ -30,8 +30,10 @@ enum Letter {
     /// The runs whose reports are now stored, and then what the store says of runs.
     Deliver(Vec<i64>, Vec<Ticket>),
     Finished(Finished),
-    /// Stop sending these shards' runs, and say which are out. They are cut off if nobody is to be told.
-    Drop(Vec<Shard>, Option<oneshot::Sender<Vec<i64>>>),
+    /// Stop sending these shards' runs, and cut off those that are out.
+    Abandon(Vec<Shard>),
+    /// Stop sending these shards' runs, and say which are out.
+    HandOver(Vec<Shard>, oneshot::Sender<Vec<i64>>),
     ForgetReported,
 }
 
@@ -58,13 +60,13 @@ impl CourierHandle {
 
     /// For shards that another node has taken.
     pub fn abandon(&self, shards: Vec<Shard>) {
-        self.send(Letter::Drop(shards, None));
+        self.send(Letter::Abandon(shards));
     }
 
     /// Blocks until no new attempt can begin in these shards. Returns the runs that are out, or not yet reported.
     pub fn hand_over(&self, shards: Vec<Shard>) -> Vec<i64> {
         let (sender, in_flight) = oneshot::channel();
-        self.send(Letter::Drop(shards, Some(sender)));
+        self.send(Letter::HandOver(shards, sender));
         in_flight.blocking_recv().unwrap_or_default()
     }
 

@@ -18,6 +18,10 @@ pub enum Class {
     Replay,
 }
 
+impl Class {
+    pub const COUNT: usize = 3;
+}
+
 /// Names one offer of a run. Queues keep these after the run has moved on, and pass over the stale ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stub {

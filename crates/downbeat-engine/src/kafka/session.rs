@@ -190,7 +190,8 @@ impl<'a> Session<'a> {
                 let prepared = self.shared.intake.prepare(event.clone());
                 if !self.shared.intake.is_blocked(&prepared) {
                     self.load.push(Item::Event(event, prepared));
-                    (cursor.read, cursor.blocked) = (offset + 1, None);
+                    cursor.read = offset + 1;
+                    cursor.blocked = None;
                     self.consumer.seek(topic, number, Offset::Offset(cursor.read), SEEK_TIMEOUT)?;
                     self.consumer.resume(&list([((topic.clone(), number), cursor.read)])?)?;
                 }

@@ -73,7 +73,8 @@ impl Workflow<'_> {
 
     pub async fn attend(&self, run: &mut Run, inherited: bool) -> Health {
         if inherited {
-            (run.detail_mut().in_doubt, run.detail_mut().empty_looks) = (true, None);
+            run.detail_mut().in_doubt = true;
+            run.detail_mut().empty_looks = None;
         }
         let (policies, is_late) = (&self.schedule.policies, run.deadline(&self.schedule.policies) <= self.now());
         let asked = match run.state {
@@ -147,7 +148,9 @@ impl Workflow<'_> {
 
     fn started(&self, run: &mut Run, workflow_id: String) {
         let detail = run.detail_mut();
-        (detail.workflow_id, detail.in_doubt, detail.empty_looks) = (Some(workflow_id), false, None);
+        detail.workflow_id = Some(workflow_id);
+        detail.in_doubt = false;
+        detail.empty_looks = None;
         match run.stop.is_some() || self.ending_matters(run) {
             true => run.wait_until(self.now() + POLL_SOONEST, &self.schedule.policies),
             false => run.end(RunState::Succeeded, None, self.now()),

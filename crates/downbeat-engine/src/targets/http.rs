@@ -49,8 +49,9 @@ impl Targets {
             add(name.parse().map_err(Failure::lasting)?, &value)?;
         }
         let mut request = Request::new(Method::POST, url);
-        (*request.headers_mut(), *request.body_mut(), *request.timeout_mut()) =
-            (headers, Some(body.into()), Some(timeout));
+        *request.headers_mut() = headers;
+        *request.body_mut() = Some(body.into());
+        *request.timeout_mut() = Some(timeout);
         let client = self.outbound.client_for(request.url()).map_err(Failure::lasting)?;
         let mut response = client.execute(request).await.map_err(|error| failure_to_call(&error))?;
         // The status is the answer. A body that then fails to arrive changes nothing.

@@ -93,8 +93,10 @@ impl Targets {
     }
 
     pub fn runtime_for(&self, schedule: &Schedule) -> Handle {
-        if matches!(self.destination(schedule), Destination::Workflow(_)) { &self.running } else { &self.sending }
-            .clone()
+        match self.destination(schedule) {
+            Destination::Workflow(_) => self.running.clone(),
+            _ => self.sending.clone(),
+        }
     }
 
     /// Moves a due run on by one step. `inherited` says that an attempt at it may have been made, and never reported.

@@ -7,8 +7,10 @@ use downbeat_core::key::Shard;
 
 use super::{Dispatcher, Notice, Step};
 
-/// Sweeps take a two-hundredth of the time at most, and come no more often than this.
+/// Sweeps come no more often than this.
 const SWEEP_PAUSE: Duration = Duration::from_secs(1);
+/// They take one part in so many of the time at most.
+const SWEEP_SHARE: u32 = 200;
 
 pub struct Chores {
     poll: bool,
@@ -33,11 +35,14 @@ impl Chores {
 impl Dispatcher {
     pub(super) fn follow_lease(&mut self) -> Step {
         let mut queues = self.node.mailbox.queues();
-        let (share, reload, beat) =
-            (queues.share.take(), std::mem::take(&mut queues.reload), std::mem::take(&mut queues.beat));
+        let share = queues.share.take();
+        let reload = std::mem::take(&mut queues.reload);
+        let beat = std::mem::take(&mut queues.beat);
         drop(queues);
         if beat {
-            (self.chores.poll, self.chores.advance_joins, self.chores.prune) = (true, true, true);
+            self.chores.poll = true;
+            self.chores.advance_joins = true;
+            self.chores.prune = true;
         }
         if reload {
             self.courier.forget_reported();
@@ -81,7 +86,8 @@ impl Dispatcher {
 
     pub(super) fn load_shards(&mut self) -> Step {
         if self.ledger.is_loading() {
-            return self.ledger.load_some().map(|()| true);
+            self.ledger.load_some()?;
+            return Ok(true);
         }
         if self.share.complete && !std::mem::replace(&mut self.chores.announced_armed, true) {
             self.registry.do_send(Notice::AllArmed);
@@ -111,7 +117,7 @@ impl Dispatcher {
         let began = Instant::now();
         if worked && began >= chores.sweep_at && !ledger.is_loading() {
             ledger.sweep()?;
-            chores.sweep_at = began + SWEEP_PAUSE.max(began.elapsed() * 200);
+            chores.sweep_at = began + SWEEP_PAUSE.max(began.elapsed() * SWEEP_SHARE);
         }
         Ok(worked)
     }

@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 use downbeat_core::key::ScheduleKey;
 use downbeat_store::ledger::Report;
 use downbeat_store::{Ledger, Refusal, StoreError};
+use tokio::sync::oneshot;
 
 use super::{Dispatcher, Step};
+use crate::actors::mailbox::tell;
 
 const GROUP: usize = 4000;
 /// Plain endings gather for this long, which saves most of their commits.
@@ -22,7 +24,8 @@ const ENDINGS_WAIT: Duration = Duration::from_secs(2);
 fn take_group<T>(queue: &mut VecDeque<T>, weight: impl Fn(&T) -> usize) -> Vec<T> {
     let (mut count, mut total) = (0, 0);
     while count < queue.len() && total < GROUP {
-        (count, total) = (count + 1, total + weight(&queue[count]));
+        total += weight(&queue[count]);
+        count += 1;
     }
     queue.drain(..count).collect()
 }
@@ -38,13 +41,13 @@ fn around_damage<I, T>(
         result => return Ok(result?.into_iter().map(Some).collect()),
     }
     let singly: Vec<_> = items.chunks(1).map(|item| commit(ledger, item).map(|mut results| results.pop())).collect();
-    match singly.iter().all(Result::is_err) {
-        true => singly.into_iter().collect(),
-        false => Ok(singly
-            .into_iter()
-            .map(|result| result.inspect_err(|error| tracing::error!(%error, "passing over a row")).ok().flatten())
-            .collect()),
+    if singly.iter().all(Result::is_err) {
+        return singly.into_iter().collect();
     }
+    for error in singly.iter().filter_map(|result| result.as_ref().err()) {
+        tracing::error!(%error, "passing over a row");
+    }
+    Ok(singly.into_iter().map(Result::unwrap_or_default).collect())
 }
 
 impl Dispatcher {
@@ -56,7 +59,9 @@ impl Dispatcher {
         }
         let in_turn = queues.due.range(self.next_due..).chain(queues.due.range(..self.next_due));
         let keys: Vec<ScheduleKey> = in_turn.take(GROUP).copied().collect();
-        keys.iter().for_each(|key| _ = queues.due.remove(key));
+        for key in &keys {
+            queues.due.remove(key);
+        }
         drop(queues);
         self.next_due = keys.last().map_or(self.next_due, |last| ScheduleKey(last.0 + 1));
         let began = Instant::now();
@@ -83,8 +88,11 @@ impl Dispatcher {
         }
         match reread.and_then(|()| self.commit_reports(&reports)) {
             Ok(continues) => {
-                let answers = waiting.into_iter().zip(continues);
-                answers.for_each(|(runner, continues)| _ = runner.map(|runner| runner.send(continues == Some(true))));
+                for (runner, continues) in waiting.into_iter().zip(continues) {
+                    if let Some(runner) = runner {
+                        tell(runner, continues == Some(true));
+                    }
+                }
                 Ok(true)
             }
             Err(error) => {
@@ -140,7 +148,7 @@ impl Dispatcher {
         let result = self.ledger.intake(&batches);
         self.node.metrics.commits.observe(began.elapsed().as_secs_f64());
         self.pass_on(Vec::new());
-        replies.into_iter().for_each(|reply| drop(reply.send(result.clone())));
+        replies.into_iter().for_each(|reply| tell(reply, result.clone()));
         result.map(|()| true)
     }
 
@@ -172,19 +180,20 @@ impl Dispatcher {
     }
 
     pub(super) fn run_job(&mut self) -> Step {
-        let job = self.node.mailbox.queues().jobs.pop_front();
-        Ok(job.map(|job| job(Ok(&mut self.ledger))).is_some())
+        let Some(job) = self.node.mailbox.queues().jobs.pop_front() else { return Ok(false) };
+        job(Ok(&mut self.ledger));
+        Ok(true)
     }
 
     fn answer<T>(
         &mut self,
-        replies: Vec<tokio::sync::oneshot::Sender<Result<T, Refusal>>>,
+        replies: Vec<oneshot::Sender<Result<T, Refusal>>>,
         results: Vec<Result<T, Refusal>>,
     ) -> Step {
         let failure =
             if let Some(Err(Refusal::Store(error))) = results.first() { Err(error.clone()) } else { Ok(true) };
         self.pass_on(Vec::new());
-        replies.into_iter().zip(results).for_each(|(reply, result)| drop(reply.send(result)));
+        replies.into_iter().zip(results).for_each(|(reply, result)| tell(reply, result));
         failure
     }
 }

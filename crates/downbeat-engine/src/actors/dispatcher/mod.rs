@@ -14,6 +14,7 @@ use downbeat_core::key::ScheduleKey;
 use downbeat_core::run::RunState;
 use downbeat_store::{Ledger, Share, StoreError};
 
+use self::chores::Chores;
 use super::mailbox::Wake;
 use super::registry::{Notice, Registry};
 use crate::courier::CourierHandle;
@@ -34,7 +35,7 @@ pub struct Dispatcher {
     /// Where in the order of keys the next group of due schedules begins, so that none is passed over for ever.
     next_due: ScheduleKey,
     endings_stored_at: Instant,
-    chores: chores::Chores,
+    chores: Chores,
     failure: Option<(Instant, StoreError)>,
 }
 
@@ -46,7 +47,7 @@ impl Dispatcher {
         registry: Addr<Registry>,
         courier: CourierHandle,
     ) -> Dispatcher {
-        let (next_due, endings_stored_at, chores) = (ScheduleKey(0), Instant::now(), chores::Chores::new());
+        let (next_due, endings_stored_at, chores) = (ScheduleKey(0), Instant::now(), Chores::new());
         let mut dispatcher =
             Dispatcher { node, ledger, registry, courier, share, next_due, endings_stored_at, chores, failure: None };
         dispatcher.pass_on(Vec::new());

@@ -1,0 +1,139 @@
+//! The built-in runner as a target: which document a run executes, and what its endings mean for the run.
+
+mod host;
+
+use std::sync::Arc;
+
+use downbeat_core::key::RevisionId;
+use downbeat_core::run::{Run, RunState};
+use downbeat_core::schedule::Revision;
+use downbeat_core::start::Start;
+use downbeat_runner::{Checkpoint, Ending, Interrupted, Program, Step};
+use downbeat_store::Refusal;
+use downbeat_store::ledger::Report;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use serde_json::json;
+
+use self::host::RunHost;
+use super::{Attended, Failure, Targets, keep_output};
+use crate::check::compile;
+use crate::courier::Health;
+
+const MOST_PROGRAMS: usize = 4096;
+
+/// Compiled documents.
+#[derive(Default)]
+pub struct Programs(Mutex<FxHashMap<RevisionId, Arc<Program>>>);
+
+impl Targets {
+    pub(super) async fn run_workflow(&self, report: &mut Report, name: &str) -> Attended {
+        let (revision, now) = (report.revision.clone(), self.node.clock.now());
+        let (schedule, run) = (&revision.schedule, &mut report.run);
+        let started_at = run.started_at.unwrap_or(now);
+        let ready = match self.program(&revision, run, name).await {
+            Err(Refusal::Store(_)) => return Attended::StoreAway,
+            Err(refusal) => Err(refusal.to_string()),
+            Ok(program) => Start { schedule, run, sent_at: started_at }.input().map(|input| (program, input)),
+        };
+        let (program, input) = match ready {
+            Ok(ready) => ready,
+            Err(reason) => {
+                return Attended::Report(self.conclude(run, schedule, now, Err(Failure::lasting(reason)), |_, ()| {}));
+            }
+        };
+        let is_new = run.state == RunState::Pending;
+        if is_new {
+            self.conclude(run, schedule, now, Ok(()), |_, ()| {});
+        }
+        let start = downbeat_runner::Start {
+            run_id: run.id.to_string(),
+            input,
+            started_at,
+            metadata: json!({ "schedule": schedule.name, "trigger": run.cause, "scheduledAt": run.scheduled_at }),
+            state: run.detail_mut().checkpoint.take(),
+        };
+        run.events = None;
+        let host = RunHost { targets: self, revision: &revision, run: Mutex::new(run.clone()), storing: is_new.into() };
+        let running = async {
+            let ending = downbeat_runner::run(&program, start, &host).await;
+            host.publish(match &ending {
+                Ending::Completed { emits, .. } | Ending::Faulted { emits, .. } => emits,
+                Ending::Waiting { checkpoint, .. } => &checkpoint.emits,
+                Ending::Interrupted => &[],
+            })
+            .await;
+            *host.storing.lock().await = false;
+            ending
+        };
+        let running = async {
+            tokio::select! {
+                biased;
+                ending = running => ending,
+                Interrupted = host.show_as_running() => Ending::Interrupted,
+            }
+        };
+        let ending = tokio::time::timeout(run.deadline(&schedule.policies).since(now), running).await;
+        *run = host.run.lock().clone();
+        let (now, policies) = (self.node.clock.now(), &schedule.policies);
+        let (steps, emits) = match ending {
+            Ok(Ending::Interrupted) => return Attended::Overtaken,
+            Err(_) => {
+                run.expire(policies, now.max(run.deadline(policies)));
+                Default::default()
+            }
+            Ok(Ending::Completed { output, steps, emits }) => {
+                keep_output(run, Some(output));
+                run.end(RunState::Succeeded, None, now);
+                (steps, emits)
+            }
+            Ok(Ending::Faulted { error, steps, emits }) => {
+                run.end(RunState::Failed, Some(&error.to_string()), now);
+                (steps, emits)
+            }
+            Ok(Ending::Waiting { until, checkpoint: Checkpoint { state, steps, emits } }) => {
+                run.detail_mut().checkpoint = Some(state);
+                run.wait_until(until, policies);
+                (steps, emits)
+            }
+        };
+        report.steps = as_json(&steps);
+        report.emits = emits;
+        Attended::Report(Health::Unknown)
+    }
+
+    /// A run keeps the revision of the document that it began with.
+    async fn program(&self, revision: &Revision, run: &mut Run, name: &str) -> Result<Arc<Program>, Refusal> {
+        let id = match run.detail().and_then(|detail| detail.program) {
+            Some(id) => id,
+            None if revision.schedule.request.is_none() && name == &*revision.schedule.name => revision.id,
+            None => {
+                let wanted = name.to_owned();
+                let found = self.node.read(move |reader| reader.revision_of(&wanted)).await?;
+                *run.detail_mut().program.insert(found.ok_or_else(|| no_document(name))?)
+            }
+        };
+        if let Some(program) = self.programs.0.lock().get(&id) {
+            return Ok(program.clone());
+        }
+        let json = self.node.read(move |reader| reader.definition_json(id)).await?;
+        let json = json.filter(|json| json.contains("\"document\":")).ok_or_else(|| no_document(name))?;
+        let program = Arc::new(compile(&json).map_err(Refusal::Invalid)?);
+        let mut programs = self.programs.0.lock();
+        if programs.len() >= MOST_PROGRAMS {
+            programs.clear();
+        }
+        programs.insert(id, program.clone());
+        Ok(program)
+    }
+}
+
+fn no_document(name: &str) -> Refusal {
+    Refusal::NotFound(format!(
+        "there is no workflow to start: apply a document named {name:?}, set --conductor-url, or give the schedule a downbeat.target"
+    ))
+}
+
+fn as_json(steps: &[Step]) -> Option<String> {
+    (!steps.is_empty()).then(|| serde_json::to_string(steps).expect("steps have only plain fields"))
+}

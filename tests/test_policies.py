@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from harness.flows import run_now
 from harness import Receiver, Reply, consistently, document, eventually, http_target, reserve_port, schedule
 
 MANUAL = {"manual": True}
@@ -15,10 +16,6 @@ NEW_YEAR = "0 0 0 1 1 *"
 
 def by_hand(name, url, **options):
     return schedule(name, None, url, schedule=MANUAL, **options)
-
-
-def run_now(node, name):
-    return node.post(f"/api/v1/schedules/{name}/run")["id"]
 
 
 def states(node, name):

@@ -2,14 +2,11 @@
 
 from datetime import datetime
 
+from harness.flows import run_now
 from harness import Reply, document, http_target, schedule
 
 YEARLY = "0 0 0 1 1 *"
 RUNS = "/api/v1/runs"
-
-
-def run_now(node, name):
-    return node.post(f"/api/v1/schedules/{name}/run")["id"]
 
 
 def ids(runs):

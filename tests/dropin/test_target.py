@@ -4,14 +4,11 @@ import threading
 from collections import Counter
 from dataclasses import replace
 
+from harness.flows import run_now
 from harness import Proxy, Reply, eventually, schedule
 from harness.gateway import Gateway
 
 YEARLY = "0 0 9 1 1 *"
-
-
-def run_now(node, name):
-    return node.post(f"/api/v1/schedules/{name}/run")["id"]
 
 
 def once(node, run_id, state):

@@ -149,6 +149,11 @@ fn add_months(time: Time, months: u64) -> Option<Time> {
     utc.to_timestamp(utc.to_datetime(time.timestamp()).checked_add(span).ok()?).ok().map(Time::from)
 }
 
+/// A field that is a period of fixed length.
+pub(crate) fn duration(value: &Value) -> Result<Duration, Invalid> {
+    Period::parse(value)?.fixed()
+}
+
 impl FromStr for Period {
     type Err = Invalid;
     fn from_str(written: &str) -> Result<Period, Invalid> {

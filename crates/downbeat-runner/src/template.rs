@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use downbeat_core::Invalid;
-use downbeat_core::expr::{Datum, Expr};
+use downbeat_core::expr::{Datum, Expr, Limit};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::WorkflowError;
 use crate::error::{Fallible, Standard, failed_expression};
 
 /// The variables that every expression has. Those of enclosing loops and catches follow.
@@ -85,14 +86,14 @@ impl Template {
 /// Stops at the part that takes the whole past the limit, before the rest are made.
 fn counted(part: Datum, size: &mut usize) -> Fallible<Datum> {
     *size += part.size();
-    if *size > Datum::MAX_SIZE { Err(too_much(downbeat_core::expr::Limit::Size)) } else { Ok(part) }
+    if *size > Datum::MAX_SIZE { Err(too_much(Limit::Size)) } else { Ok(part) }
 }
 
 pub fn bounded(value: Datum) -> Fallible<Datum> {
     value.excess().map_or(Ok(value), |limit| Err(too_much(limit)))
 }
 
-fn too_much(limit: downbeat_core::expr::Limit) -> Box<crate::WorkflowError> {
+fn too_much(limit: Limit) -> Box<WorkflowError> {
     Standard::Runtime.error(format_args!("the data went past the limit of {limit}"))
 }
 

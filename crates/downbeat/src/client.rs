@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Certificate, Method, RequestBuilder, StatusCode};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use url::{Host, Url};
 
 use crate::api::views::List;
@@ -130,7 +130,8 @@ impl Client {
         loop {
             let request = self.request(Method::GET, path).query(query).query(&[("limit", most.min(LARGEST_PAGE))]);
             let List { items, next } = self.send(request.query(&[("cursor", cursor)])).await?;
-            (most, cursor) = (most.saturating_sub(items.len()), next);
+            most = most.saturating_sub(items.len());
+            cursor = next;
             take(items);
             if cursor.is_none() || most == 0 {
                 return Ok(cursor);
@@ -144,7 +145,8 @@ impl Client {
 
     /// A request with no body and no result of interest.
     pub async fn call(&self, method: Method, path: &[&str]) -> Result<(), ClientError> {
-        self.send::<serde::de::IgnoredAny>(self.request(method, path)).await.map(drop)
+        self.send::<IgnoredAny>(self.request(method, path)).await?;
+        Ok(())
     }
 
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {

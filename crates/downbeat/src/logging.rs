@@ -7,6 +7,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+use crate::terminal;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogFormat {
     Text,
@@ -33,7 +35,7 @@ impl Write for OneLine {
     fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
         let mut line = String::with_capacity(entry.len());
         for character in String::from_utf8_lossy(entry).trim_end_matches('\n').chars() {
-            if crate::terminal::is_active(character) {
+            if terminal::is_active(character) {
                 // This spelling is also JSON's.
                 line += &format!("\\u{:04x}", u32::from(character));
             } else {

@@ -18,11 +18,11 @@ use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::access::Access;
-use crate::api;
 use crate::app::App;
 use crate::config::{Config, ServeArgs};
 use crate::files::{self, Faults, Files};
 use crate::logging::{self, LogFormat};
+use crate::{api, conductor_api, console, terminal};
 
 /// Clap exits with the same for an unknown flag.
 const BAD_SETTINGS: u8 = 2;
@@ -51,7 +51,7 @@ pub fn run(arguments: &ServeArgs) -> ExitCode {
 fn report(error: &dyn std::fmt::Display, format: LogFormat) {
     match format {
         LogFormat::Json => tracing::error!("{error}"),
-        LogFormat::Text => crate::terminal::error(error),
+        LogFormat::Text => terminal::error(error),
     }
 }
 
@@ -151,9 +151,9 @@ fn http_server(app: web::Data<App>, listener: TcpListener, tls: Option<SslAccept
     let routes = move || {
         actix_web::App::new()
             .app_data(app.clone())
-            .configure(crate::conductor_api::routes)
+            .configure(conductor_api::routes)
             .configure(api::configure)
-            .configure(crate::console::configure)
+            .configure(console::configure)
             .default_service(web::to(api::no_such_route))
     };
     let server = HttpServer::new(routes).disable_signals().shutdown_timeout(1);

@@ -1,9 +1,9 @@
 //! From an expression's text to its pattern. The number of fields decides the dialect.
 
-use super::Expression;
 use super::days::{DayField, DayRule, Days};
 use super::field::{DAY, Field, HOUR, MINUTE, MONTH, SECOND, SPRING_WEEKDAY, Set, UNIX_WEEKDAY, number};
 use super::wall::Pattern;
+use super::{Expression, describe};
 use crate::Invalid;
 use crate::fields::{choice, quoted};
 
@@ -72,7 +72,7 @@ fn caution(pattern: &Pattern, unix: bool, weekday: &str) -> Option<Invalid> {
     } else {
         return None;
     };
-    Some(Invalid::new(format!("{cause}, so this cron fires {}", super::describe::pattern(pattern))).fix(fix))
+    Some(Invalid::new(format!("{cause}, so this cron fires {}", describe::pattern(pattern))).fix(fix))
 }
 
 type RuleReader = fn(&str) -> Result<Option<DayRule>, Invalid>;

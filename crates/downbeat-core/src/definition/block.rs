@@ -11,7 +11,7 @@ use crate::Invalid;
 use crate::cron::{Dst, Gap, Repeat};
 use crate::expr::Expr;
 use crate::fields::{self, Fields, Report, choice};
-use crate::period::Period;
+use crate::period::duration;
 use crate::schedule::{Catchup, Overlap, Policies, Retry};
 use crate::target::Target;
 use crate::zone::Zone;
@@ -178,10 +178,6 @@ fn retry(value: &Value, report: &mut Report) -> Option<Retry> {
     let fields = Fields::closed(value, &["attempts", "maxAge"], report)?;
     let attempts = fields.optional("attempts", report, count);
     Some(Retry { attempts, max_age: fields.optional("maxAge", report, duration).unwrap_or(RETRY_FOR) })
-}
-
-fn duration(value: &Value) -> Result<Duration, Invalid> {
-    Period::parse(value)?.fixed()
 }
 
 fn count(value: &Value) -> Result<u32, Invalid> {

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::Dialect;
 use super::block::{Block, Surroundings};
+use super::envelopes::warn_of_payload_reads;
 use super::triggers::{self, Triggers};
 use crate::Invalid;
 use crate::fields::{self, Fields, Report, expected};
@@ -21,7 +22,7 @@ pub(super) fn full_name(namespace: &str, name: &str) -> String {
 
 pub(super) fn read(fields: Fields, report: &mut Report) -> Option<(Schedule, Version)> {
     check_other_keys(fields, report);
-    super::envelopes::warn_of_payload_reads(fields, report);
+    warn_of_payload_reads(fields, report);
     if !fields.has("document") {
         report.refuse("document", "it is missing", "add one with dsl, namespace, name and version");
     }

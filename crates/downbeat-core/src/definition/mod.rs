@@ -21,7 +21,7 @@ use serde_json::Value;
 
 use crate::Invalid;
 use crate::calendar::Calendar;
-use crate::fields::{Fields, Report, expected};
+use crate::fields::{self, Fields, Report, expected};
 use crate::schedule::Schedule;
 pub use conductor::INJECTED;
 pub use form::{ConductorForm, RequestForm};
@@ -279,7 +279,7 @@ fn schedule_of(
 
 /// The name to put on messages, as far as a definition that may be faulty shows one.
 fn subject_of(value: &Value) -> Option<String> {
-    let name = |value| crate::fields::name(value).ok();
+    let name = |value| fields::name(value).ok();
     match name(&value["document"]["namespace"]).zip(name(&value["document"]["name"])) {
         Some((namespace, name)) => Some(document::full_name(namespace, name)),
         None => name(&value["name"]).or(name(&value["calendar"]["name"])).map(str::to_owned),

@@ -126,7 +126,8 @@ impl<'a> Draft<'a> {
         }
         let encoded = self.take("datacontentencoding").is_some_and(|name| name.eq_ignore_ascii_case("base64"));
         if let (true, Data::Json(json)) = (encoded, self.data) {
-            (self.data, self.base64) = (Data::None, Some(json));
+            self.data = Data::None;
+            self.base64 = Some(json);
         }
         Ok(())
     }

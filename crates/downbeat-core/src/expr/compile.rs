@@ -6,6 +6,7 @@ use jaq_core::load::{Arena, File, Lexer, Loader, Parser};
 
 use super::library::{self, FUNCTIONS, Function};
 use super::meter::Metered;
+use super::roots;
 use super::syntax::{self, Name, Uses};
 use crate::Invalid;
 
@@ -51,7 +52,7 @@ fn build(text: &str, offered: &[&str]) -> Result<Compiled, Invalid> {
     let mut body = parse(text)?;
     let plain_path = syntax::plain_path(&body);
     let mut roots = Vec::new();
-    super::roots::find(&body, &mut roots);
+    roots::find(&body, &mut roots);
     let mut needs = Needs::default();
     needs.add(&syntax::prepare(&mut body)?);
     needs.definitions.push(Def { name: MAIN, args: Vec::new(), body });

@@ -12,7 +12,7 @@ use super::parse::object;
 use crate::Invalid;
 use crate::event::raw::Members;
 use crate::fields::{choice, integer, text};
-use crate::period::Period;
+use crate::period::duration;
 use crate::time::millis;
 
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -116,8 +116,4 @@ fn optional<T>(
     read: fn(&Value) -> Result<T, Invalid>,
 ) -> Result<Option<T>, Invalid> {
     fields.get(key).filter(|value| !value.is_null()).map(read).transpose().map_err(|invalid| invalid.within(key))
-}
-
-fn duration(value: &Value) -> Result<Duration, Invalid> {
-    Period::parse(value)?.fixed()
 }

@@ -93,9 +93,16 @@ impl Consumers {
         let surveyor = surveyor.remove("group.id").create_with_context(Context::default()).map_err(refusal)?;
 
         let count = if subscriptions.is_empty() { 0 } else { settings.consumers };
-        let (beginning, board, stopping) = Default::default();
-        let shared =
-            Arc::new(Shared { settings, subscriptions, consumer_config, surveyor, beginning, intake, board, stopping });
+        let shared = Arc::new(Shared {
+            settings,
+            subscriptions,
+            consumer_config,
+            surveyor,
+            beginning: Mutex::default(),
+            intake,
+            board: Board::default(),
+            stopping: AtomicBool::new(false),
+        });
         let (surveying, consuming) = (watch::Sender::new(()), watch::Sender::new(()));
         let for_workers = Arc::clone(&shared);
         let workers = SyncArbiter::start(count + 1, move || Worker(Arc::clone(&for_workers)));

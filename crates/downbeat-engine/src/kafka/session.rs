@@ -50,9 +50,15 @@ impl<'a> Session<'a> {
     /// Consumes until told to stop.
     pub fn run(shared: &Shared, number: usize) -> Result<(), Failure> {
         let consumer: BaseConsumer<Context> = shared.consumer_config.create_with_context(Context::default())?;
-        let (cursors, load) = Default::default();
-        let mut session =
-            Session { shared, number, consumer: &consumer, cursors, load, flight: None, has_problem: true };
+        let mut session = Session {
+            shared,
+            number,
+            consumer: &consumer,
+            cursors: BTreeMap::new(),
+            load: Load::default(),
+            flight: None,
+            has_problem: true,
+        };
         consumer.subscribe(&shared.subscriptions.iter().map(|entry| entry.text.as_str()).collect::<Vec<_>>())?;
         let result = session.consume();
         session.flush();

@@ -125,7 +125,9 @@ impl<'a> Reader<'a> {
                 report.keep(check_oauth2(&properties.into()))?;
             }
             let fields = Fields::closed(properties, known, report)?;
-            required.iter().for_each(|key| _ = fields.required(key, report, Ok));
+            for key in required {
+                fields.required(key, report, Ok);
+            }
             report.keep(self.template(properties))
         });
         Some(Template::object([(scheme, properties)]))

@@ -8,10 +8,10 @@ use downbeat_core::expr::{Datum, Expr};
 use downbeat_core::fields::{self, Fields, Report};
 use serde_json::{Map, Value};
 
-use super::{Action, Flow, Program, Shaping, Task};
+use super::{Action, Flow, Program, Shaping, Task, schema};
 use crate::limits::REUSED_BYTES;
 use crate::machine::period;
-use crate::template::{ARGUMENTS, Template};
+use crate::template::{ARGUMENTS, Template, percent_encoded};
 
 const REUSABLE: [&str; 8] =
     ["authentications", "errors", "functions", "retries", "secrets", "timeouts", "extensions", "catalogs"];
@@ -46,7 +46,7 @@ pub fn read(document: &Value, report: &mut Report) -> Option<Program> {
     let tasks = needed(top, "do", report, |value, report| reader.list(value, "/do", report));
     report.errors.append(&mut reader.elsewhere);
 
-    let part = |key: &str| document["document"][key].as_str().map(crate::template::percent_encoded).unwrap_or_default();
+    let part = |key: &str| document["document"][key].as_str().map(percent_encoded).unwrap_or_default();
     let root = Task {
         name: String::new(),
         path: String::new(),
@@ -216,7 +216,7 @@ impl<'a> Reader<'a> {
         let shaping = owner.nested(key, report, |value, report| {
             let fields = Fields::closed(value, &["schema", transform], report)?;
             let transform = fields.optional(transform, report, |value| self.expression(value));
-            Some(Shaping { transform, schema: fields.nested("schema", report, super::schema::read) })
+            Some(Shaping { transform, schema: fields.nested("schema", report, schema::read) })
         });
         shaping.unwrap_or_default()
     }

@@ -180,7 +180,8 @@ impl Work<'_> {
         let mut ranges: BTreeMap<ScheduleKey, (Time, Time)> = BTreeMap::new();
         for &DeletedRun { schedule, slot, .. } in deleted.iter().filter(|run| run.cause.is_slot()) {
             let (from, to) = ranges.entry(schedule).or_insert((slot, slot));
-            (*from, *to) = (slot.min(*from), slot.max(*to));
+            *from = slot.min(*from);
+            *to = slot.max(*to);
         }
         let widen = "UPDATE schedules SET pruned_from = CASE WHEN pruned_from < $2 THEN pruned_from ELSE $2 END, \
             pruned_to = CASE WHEN pruned_to > $3 THEN pruned_to ELSE $3 END {from rows} WHERE key = $1";

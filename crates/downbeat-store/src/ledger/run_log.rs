@@ -24,7 +24,8 @@ impl Allowance {
     fn take(&mut self, now: Time) -> Option<u64> {
         let second = now.millis() / 1000;
         if second != self.second {
-            (self.second, self.used) = (second, 0);
+            self.second = second;
+            self.used = 0;
         }
         if self.used == LINES_PER_SECOND {
             self.left_out += 1;

@@ -239,7 +239,6 @@ impl Reader<'_> {
             "SELECT r.cause, r.scheduled_at, r.started_at, \
              CASE WHEN substr(r.detail, 1, 32) LIKE '%releasedAt%' THEN r.detail END, {} \
              FROM runs r WHERE r.id >= $1 ORDER BY r.id DESC LIMIT {RUNS_EXAMINED}",
-            missed_detail(),
             name_column(scope)
         );
         let starts = self.sql.query(&select, &params![RunId::first_number_at(now - DAY)], |row| {

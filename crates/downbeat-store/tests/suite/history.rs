@@ -47,7 +47,9 @@ fn three_runs(world: &mut World) {
     world.start("10:00:00");
     world.succeeding = false;
     world.apply(cron("job", "@yearly", json!({})));
-    (0..3).for_each(|_| _ = world.change(|ledger| ledger.run_now("test", "job")).unwrap());
+    for _ in 0..3 {
+        world.change(|ledger| ledger.run_now("test", "job")).unwrap();
+    }
     world.end(0, RunState::Succeeded);
     world.end(1, RunState::Failed);
 }
@@ -68,7 +70,9 @@ fn the_store_wide_limit_takes_the_oldest(mut world: World) {
     world.configure = |settings| settings.history.total = 5;
     three_runs(&mut world);
     world.succeeding = true;
-    (0..6).for_each(|_| _ = world.change(|ledger| ledger.run_now("test", "job")).unwrap());
+    for _ in 0..6 {
+        world.change(|ledger| ledger.run_now("test", "job")).unwrap();
+    }
     world.prune();
     let kept: Vec<_> = world.runs().iter().map(|run| run.id).collect();
     assert_eq!(kept, [1, 2, 6, 7, 8].map(|index| world.sent[index].id));
@@ -78,7 +82,9 @@ fn unused_revisions_go(mut world: World) {
     world.start("10:00:00");
     world.apply(cron("job", "0 0 0 1 1 *", json!({})));
     world.change(|ledger| ledger.run_now("test", "job")).unwrap();
-    (2..10).for_each(|day| _ = world.apply(cron("job", &format!("0 0 0 {day} 1 *"), json!({}))));
+    for day in 2..10 {
+        world.apply(cron("job", &format!("0 0 0 {day} 1 *"), json!({})));
+    }
     world.until("10:05:00");
     world.prune();
     assert_eq!(world.database.count("revisions"), 2);

@@ -9,7 +9,7 @@ use downbeat_core::Time;
 use downbeat_core::event::Event;
 use downbeat_core::key::ScheduleKey;
 use downbeat_store::ledger::{Arm, Batch, Change, LedgerSettings, Save, SaveRequest, Ticket};
-use downbeat_store::{Lease, Ledger, Refusal, Share, Store, StoreError};
+use downbeat_store::{Lease, Ledger, Refusal, Share, Store, StoreError, WallClock};
 
 use crate::database::Database;
 
@@ -25,21 +25,28 @@ pub struct TestNode {
     pub tickets: BTreeMap<i64, Ticket>,
     /// This node's clock less the database's, in milliseconds.
     pub skew: Arc<AtomicI64>,
-    clock: downbeat_store::WallClock,
+    clock: WallClock,
 }
 
 impl TestNode {
     pub fn start(database: &Database, configure: impl Fn(&mut LedgerSettings)) -> TestNode {
         let (store, skew, true_clock) = (database.open(), Arc::new(AtomicI64::new(0)), database.clock());
         let offset = skew.clone();
-        let clock: downbeat_store::WallClock =
-            Arc::new(move || Time::from_millis(true_clock().millis() + offset.load(SeqCst)));
+        let clock: WallClock = Arc::new(move || Time::from_millis(true_clock().millis() + offset.load(SeqCst)));
         let lease = Lease::join(&store, "test", LEASE).unwrap();
         let mut settings = LedgerSettings::new(clock.clone());
         configure(&mut settings);
         let ledger = Ledger::new(&store, lease.number(), settings).unwrap();
-        let (share, wakes, tickets) = Default::default();
-        TestNode { store, lease, ledger, share, wakes, tickets, skew, clock }
+        TestNode {
+            store,
+            lease,
+            ledger,
+            share: Share::default(),
+            wakes: BTreeMap::new(),
+            tickets: BTreeMap::new(),
+            skew,
+            clock,
+        }
     }
 
     pub fn now(&self) -> Time {

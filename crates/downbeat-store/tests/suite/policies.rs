@@ -249,7 +249,9 @@ fn a_target_that_is_down_for_an_hour_loses_nothing(mut world: World) {
         cron("brief", "@daily", json!({ "retry": { "maxAge": "PT10M" } }))
     ]));
     let node = world.node();
-    ["patient", "brief"].into_iter().for_each(|name| _ = node.ledger.run_now("test", name).unwrap());
+    for name in ["patient", "brief"] {
+        node.ledger.run_now("test", name).unwrap();
+    }
     let mut attempts = Vec::new();
     node.absorb();
     while let Some(ticket) = world.node().tickets.values().min_by_key(|ticket| ticket.run.due_at).cloned() {

@@ -141,7 +141,9 @@ impl Simulation {
             run.end(RunState::Succeeded, None, true_time);
             reports.extend(self.random.random_bool(reported).then(|| Report::new(run, ticket.revision.clone())));
         }
-        reports.iter().for_each(|report| _ = node.tickets.remove(&report.run.id.number));
+        for report in &reports {
+            node.tickets.remove(&report.run.id.number);
+        }
         node.ledger.report(&reports).unwrap();
         node.absorb();
     }

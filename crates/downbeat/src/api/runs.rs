@@ -74,7 +74,10 @@ pub async fn complete_run(
     let tokens = [header_token(&request), in_query.as_deref(), in_body];
     if !tokens.into_iter().flatten().any(|token| app.engine.is_callback_token(id, token)) {
         match admin {
-            Ok(admin) if !app.access.is_open() => drop(summary(&admin, &app, id).await?),
+            Ok(admin) if !app.access.is_open() => {
+                // Fails for a run outside the token's scope.
+                summary(&admin, &app, id).await?;
+            }
             Err(problem) if problem.status == StatusCode::FORBIDDEN => return Err(problem),
             _ => {
                 let advice = "this needs the run's own token, which its target was sent as ce-callbacktoken";

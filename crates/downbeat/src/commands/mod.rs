@@ -24,6 +24,7 @@ use clap::{Args, CommandFactory, Subcommand};
 use clap_complete::Shell;
 use downbeat_core::definition;
 
+use crate::cli::Cli;
 use crate::client::{Client, ClientOptions};
 use crate::terminal;
 
@@ -141,15 +142,17 @@ fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
 /// Through a buffer, because the generator panics on a closed pipe.
 fn completions(shell: Shell) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut crate::cli::Cli::command(), "downbeat", &mut script);
+    clap_complete::generate(shell, &mut Cli::command(), "downbeat", &mut script);
     terminal::print_verbatim(str::from_utf8(&script)?);
     Ok(())
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn the_arguments_are_consistent() {
-        <crate::cli::Cli as clap::CommandFactory>::command().debug_assert();
+        Cli::command().debug_assert();
     }
 }

@@ -43,13 +43,18 @@ pub async fn bulk(
         return Err(invalid.fix(format!("send from 1 to {MOST_AT_ONCE}")).within("names").into());
     }
     let (mut done, mut errors) = (Vec::new(), Map::new());
-    names
-        .retain(|name| admin.check(name).map_err(|problem| errors.insert(name.clone(), problem.detail.into())).is_ok());
+    names.retain(|name| {
+        let Err(problem) = admin.check(name) else { return true };
+        errors.insert(name.clone(), problem.detail.into());
+        false
+    });
     let results = set(&admin, &app, names.clone(), *action == "pause", params.text("reason")).await?;
     for (name, result) in names.into_iter().zip(results) {
         match result.map_err(about(&name)) {
             Ok(()) => done.push(name),
-            Err(problem) => drop(errors.insert(name, problem.detail.into())),
+            Err(problem) => {
+                errors.insert(name, problem.detail.into());
+            }
         }
     }
     Ok(HttpResponse::Ok().json(json!({ "bulkErrorResults": errors, "bulkSuccessfulResults": done })))

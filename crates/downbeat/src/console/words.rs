@@ -6,6 +6,7 @@ use downbeat_core::Time;
 use downbeat_core::on::Awaiting;
 
 use crate::api::views::RunView;
+use crate::terminal::words;
 
 /// `1,234,567`.
 pub fn number(count: impl ToString) -> String {
@@ -16,8 +17,7 @@ pub fn number(count: impl ToString) -> String {
 
 /// `1 run`, `2,000 runs`.
 pub fn counted(count: impl ToString, unit: &str) -> String {
-    let count = number(count);
-    format!("{count} {unit}{}", if count == "1" { "" } else { "s" })
+    words::counted(number(count), unit)
 }
 
 /// In one unit, to about two digits: `40 ms`, `1.5 s`, `12 min`.
@@ -89,7 +89,8 @@ fn indent_whole(json: &str) -> String {
     let (mut out, mut depth, mut in_string, mut escaped, mut previous) = (String::new(), 0, false, false, ' ');
     for c in json.chars() {
         if in_string {
-            (in_string, escaped) = (escaped || c != '"', !escaped && c == '\\');
+            in_string = escaped || c != '"';
+            escaped = !escaped && c == '\\';
         } else if c.is_whitespace() {
             continue;
         } else {
@@ -101,7 +102,8 @@ fn indent_whole(json: &str) -> String {
             } else if previous == ':' {
                 out.push(' ');
             }
-            (in_string, previous) = (c == '"', c);
+            in_string = c == '"';
+            previous = c;
         }
         out.push(c);
     }

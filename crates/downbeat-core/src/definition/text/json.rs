@@ -3,8 +3,9 @@
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::strict::Strict;
+use super::strict::{self, Strict};
 use crate::Invalid;
+use crate::event::raw::push_compact;
 
 /// Whether a text opens as JSON does. YAML would take broken JSON too, and read a mistyped `tru` as a word.
 pub(super) fn is_json(text: &str) -> bool {
@@ -29,7 +30,7 @@ pub(super) fn parse(text: &str) -> Result<Value, Invalid> {
         // serde_json counts columns in bytes.
         let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
         let column = line.char_indices().take_while(|(offset, _)| *offset < error.column()).count();
-        let invalid = Invalid::new(format!("invalid JSON: {cause}")).fix(super::strict::fix(cause).unwrap_or(
+        let invalid = Invalid::new(format!("invalid JSON: {cause}")).fix(strict::fix(cause).unwrap_or(
             "look for a missing or extra comma, quote or bracket just before this; JSON has no comments or NaN",
         ));
         Invalid { position: Some((error.line().max(1) as u32, column.max(1) as u32)), ..invalid }
@@ -39,6 +40,6 @@ pub(super) fn parse(text: &str) -> Result<Value, Invalid> {
 /// Valid JSON without its whitespace. Printing the parsed value would round long numbers.
 pub(super) fn compact(text: &str) -> String {
     let mut compact = String::with_capacity(text.len());
-    crate::event::raw::push_compact(&mut compact, text);
+    push_compact(&mut compact, text);
     compact
 }

@@ -88,7 +88,8 @@ pub(super) fn entries(text: &str) -> impl Iterator<Item = Result<Entry<'_>, Inva
     let (mut origin, mut passed) = (Origin::START, 0);
     let entries = pieces.filter_map(move |piece| {
         let offset = piece.source.as_ptr().addr() - text.as_ptr().addr();
-        (origin, passed) = (origin.after(&text[passed..offset]), offset);
+        origin = origin.after(&text[passed..offset]);
+        passed = offset;
         let entry = piece.parse(origin);
         let is_empty_document = !piece.is_json && entry.as_ref().is_ok_and(|entry| entry.value.is_null());
         (!is_empty_document).then_some(entry)

@@ -4,6 +4,7 @@ use serde_json::Value;
 use serde_saphyr::granit_parser::{Parser, ScalarStyle};
 use serde_saphyr::{MessageFormatter, UserMessageFormatter, alias_limits, budget, options};
 
+use super::MAX_ENTRY_BYTES;
 use super::strict::{self, MAX_DEPTH, Strict};
 use crate::Invalid;
 
@@ -38,7 +39,7 @@ pub(super) fn documents(text: &str) -> Vec<&str> {
 }
 
 pub(super) fn parse(text: &str) -> Result<Value, Invalid> {
-    let grown = (text.len() * MAX_GROWTH).min(super::MAX_ENTRY_BYTES);
+    let grown = (text.len() * MAX_GROWTH).min(MAX_ENTRY_BYTES);
     let options = options! {
         strict_booleans: true,
         allow_numeric_underscores: false,

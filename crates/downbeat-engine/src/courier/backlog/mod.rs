@@ -45,7 +45,6 @@ pub struct Backlog {
 impl Backlog {
     pub fn new(node: Arc<Node>, targets: Arc<Targets>, courier: CourierHandle) -> Backlog {
         node.full_lanes.clear();
-
         Backlog {
             node,
             targets,

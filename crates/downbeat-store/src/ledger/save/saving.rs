@@ -64,7 +64,6 @@ impl<'w, 'a> Saving<'w, 'a> {
             ))
         })?;
         work.open(named.iter().map(|(_, named)| named.key))?;
-
         Ok(Saving {
             work,
             dry_run,

@@ -6,6 +6,7 @@ use downbeat_core::schedule::Schedule;
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
+use super::backfill;
 use super::list::state;
 use crate::api::views::{Correlation, RunView, ScheduleDetail, SchedulePreview, ScheduleStatus, Status};
 use crate::client::{Client, ClientError};
@@ -116,7 +117,7 @@ fn print_fields(detail: &ScheduleDetail, schedule: Option<&Schedule>, status: &S
     table.optional_field("Last run", view.last_run.is_none().then_some("none in history"));
     let queued = format!("{} waiting for an earlier one to end", words::counted(detail.queued_runs, "run"));
     table.optional_field("Queued", (detail.queued_runs > 0).then_some(queued));
-    detail.backfills.iter().for_each(|backfill| table.field("Under way", super::backfill::describe(backfill)));
+    detail.backfills.iter().for_each(|backfill| table.field("Under way", backfill::describe(backfill)));
     table.optional_field("Set", view.set.as_ref());
     view.tags.iter().for_each(|tag| table.field("Tag", format!("{}={}", tag.key, tag.value)));
     table.field("Saved", words::instant_and_relative(view.updated_at, now));

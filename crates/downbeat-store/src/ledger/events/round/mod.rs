@@ -20,7 +20,7 @@ use crate::ledger::mail::MailedMatch;
 use crate::ledger::work::Work;
 use crate::sql::params;
 use crate::tables::journal::{DuplicateKey, Fate, Identity, duplicate_key};
-use crate::tables::set_aside::{self, AsideKind, SetAside};
+use crate::tables::set_aside::{AsideKind, SetAside};
 
 /// One transaction wakes pools until this many events have come out of them.
 const MOST_WOKEN: usize = 5000;

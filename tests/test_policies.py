@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from harness.flows import run_now
 from harness import Receiver, Reply, consistently, document, eventually, http_target, reserve_port, schedule
+from harness.flows import run_now
 
 MANUAL = {"manual": True}
 NEW_YEAR = "0 0 0 1 1 *"

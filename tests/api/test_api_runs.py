@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from harness.flows import run_now
 from harness import Reply, document, http_target, schedule
+from harness.flows import run_now
 
 YEARLY = "0 0 0 1 1 *"
 RUNS = "/api/v1/runs"

@@ -4,8 +4,8 @@ import threading
 from collections import Counter
 from dataclasses import replace
 
-from harness.flows import run_now
 from harness import Proxy, Reply, eventually, schedule
+from harness.flows import run_now
 from harness.gateway import Gateway
 
 YEARLY = "0 0 9 1 1 *"

@@ -13,7 +13,7 @@ use super::survey::Offsets;
 use super::{Failure, Shared, positions};
 use crate::intake::{Batch, Prepared, Unreadable};
 
-const MAX_RECORDS: usize = 4000;
+const MAX_RECORDS: usize = 12_000;
 const MAX_BYTES: usize = 16 << 20;
 /// Records that are slow to match must not hold back those already read.
 const MAX_FILLING: Duration = Duration::from_millis(50);

@@ -231,3 +231,13 @@ def test_a_combination_that_cannot_work_is_refused_with_the_reason(node, receive
     assert reply.is_client_error
     assert "cancel" in reply.text
     assert node.items("/api/v1/schedules") == []
+
+
+def test_the_calls_of_many_workflows_share_their_hosts_limit(start_node, receiver):
+    node, answer = start_node("--concurrency", 3), threading.Event()
+    call = {"call": "http", "with": {"method": "get", "endpoint": receiver.on("/", Reply(until=answer))}}
+    node.apply(*(document(f"job-{number}", {"after": "PT1H"}, do=[{"call": call}]) for number in range(10)))
+    receiver.wait_for(3)
+    consistently(lambda: len(receiver.requests()) == 3, "the limit", seconds=1)
+    answer.set()
+    node.wait_for_runs("", count=10)

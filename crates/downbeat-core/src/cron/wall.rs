@@ -4,21 +4,26 @@
 //! join the two day fields with "or", and ends in 2100.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use chrono::{DateTime, Datelike, Months, NaiveDate};
 
 use super::days::Days;
 use super::field::Set;
 use crate::Invalid;
+use crate::shared::SharedByText;
 
 const DAY: i64 = 86_400;
+
+/// These are most of a cron's memory, and crons that differ only in their days have the same one.
+static CLOCKS: SharedByText<cron::Schedule> = SharedByText::new();
 
 pub(super) struct Pattern {
     pub seconds: Set,
     pub minutes: Set,
     pub hours: Set,
     pub days: Days,
-    clock: cron::Schedule,
+    clock: Arc<cron::Schedule>,
 }
 
 impl Pattern {
@@ -28,7 +33,8 @@ impl Pattern {
             false => set.iter().map(|value| value.to_string()).collect::<Vec<_>>().join(","),
         };
         let daily = format!("{} {} {} * * *", list(seconds, 60), list(minutes, 60), list(hours, 24));
-        let clock = daily.parse().map_err(|error: cron::error::Error| Invalid::new(error.to_string()))?;
+        let clock = CLOCKS
+            .get(&daily, || daily.parse().map_err(|error: cron::error::Error| Invalid::new(error.to_string())))?;
         Ok(Pattern { seconds, minutes, hours, days, clock })
     }
 

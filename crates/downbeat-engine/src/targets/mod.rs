@@ -36,6 +36,7 @@ pub struct Targets {
     conductor: Option<ConductorApi>,
     producer: Option<Producer>,
     programs: workflow::Programs,
+    turnstiles: workflow::Turnstiles,
     sending: Handle,
     /// The built-in runner computes, and must not keep sends waiting while it does.
     running: Handle,
@@ -85,7 +86,16 @@ impl Targets {
             .map(|conductor| ConductorApi::new(conductor, settings.request_timeout))
             .transpose()?;
         let producer = settings.kafka.as_ref().map(Producer::new).transpose()?;
-        Ok(Targets { node, outbound, conductor, producer, programs: Default::default(), sending, running })
+        Ok(Targets {
+            node,
+            outbound,
+            conductor,
+            producer,
+            programs: Default::default(),
+            turnstiles: Default::default(),
+            sending,
+            running,
+        })
     }
 
     pub fn destination<'a>(&self, schedule: &'a Schedule) -> Destination<'a> {

@@ -93,12 +93,13 @@ impl Host for RunHost<'_> {
     }
 
     async fn http(&self, request: Request) -> Result<Response, String> {
-        while !self.targets.node.may_send() {
-            tokio::time::sleep(REST).await;
-        }
         let method = request.method.parse().map_err(|_| format!("{:?} is not an HTTP method", request.method))?;
         let url = request.url.parse().map_err(|error| format!("the endpoint is not a URL: {error}"))?;
         let client = self.targets.outbound.client_for(&url).map_err(|forbidden| forbidden.to_string())?;
+        let _turn = self.targets.turnstiles.pass(&url, &self.targets.node.settings).await;
+        while !self.targets.node.may_send() {
+            tokio::time::sleep(REST).await;
+        }
         let mut call = client.request(method, url).timeout(request.timeout);
         let has_trace = request.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("traceparent"));
         let trace = self.run.lock().detail().and_then(|detail| detail.traceparent.clone()).filter(|_| !has_trace);

@@ -1,6 +1,7 @@
 //! The built-in runner as a target: which document a run executes, and what its endings mean for the run.
 
 mod host;
+mod turnstiles;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use self::host::RunHost;
+pub use self::turnstiles::Turnstiles;
 use super::{Attended, Failure, Targets, keep_output};
 use crate::check::compile;
 use crate::courier::Health;

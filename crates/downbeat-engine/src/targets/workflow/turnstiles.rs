@@ -1,0 +1,37 @@
+//! Keeps the calls of all workflows together within each host's limit on concurrency.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use url::Url;
+
+use crate::settings::Settings;
+
+/// By `host:port`. One lasts for as long as a call is out or waiting.
+#[derive(Default)]
+pub struct Turnstiles(Mutex<FxHashMap<String, Weak<Semaphore>>>);
+
+impl Turnstiles {
+    /// Waits, first come first served, until a call to `url` may go out. Keep the result until it is over.
+    pub async fn pass(&self, url: &Url, settings: &Settings) -> OwnedSemaphorePermit {
+        let host = format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0));
+        self.of(host, settings).acquire_owned().await.expect("nothing closes a turnstile")
+    }
+
+    fn of(&self, host: String, settings: &Settings) -> Arc<Semaphore> {
+        let mut known = self.0.lock();
+        if let Some(turnstile) = known.get(&host).and_then(Weak::upgrade) {
+            return turnstile;
+        }
+        if known.len() == known.capacity() {
+            known.retain(|_, turnstile| turnstile.strong_count() > 0);
+        }
+        let limit = settings.limits.get(&host).and_then(|limit| limit.concurrency);
+        let permits = limit.map_or(settings.concurrency, usize::from).min(Semaphore::MAX_PERMITS);
+        let turnstile = Arc::new(Semaphore::new(permits));
+        known.insert(host, Arc::downgrade(&turnstile));
+        turnstile
+    }
+}

@@ -24,6 +24,7 @@ const IDLE_POLL: Duration = Duration::from_millis(100);
 const BUSY_POLL: Duration = Duration::from_millis(1);
 const CHORES_EVERY: Duration = Duration::from_millis(250);
 const SEEK_TIMEOUT: Duration = Duration::from_secs(5);
+const RECORDS_AT_ONCE: usize = 32;
 
 struct Cursor {
     is_plain: bool,
@@ -90,7 +91,7 @@ impl<'a> Session<'a> {
 
     /// Reads a few records. Returns whether there were no more.
     fn gather(&mut self, mut patience: Duration) -> Result<bool, Failure> {
-        for _ in 0..32 {
+        for _ in 0..RECORDS_AT_ONCE {
             if self.load.is_full() {
                 break;
             }
@@ -168,7 +169,9 @@ impl<'a> Session<'a> {
             // A pause would outlast the assignment.
             self.consumer.resume(&change.partitions)?;
             for (topic, number) in partitions {
-                self.cursors.get_mut(&topic).and_then(|cursors| cursors.remove(&number));
+                if let Some(cursors) = self.cursors.get_mut(&topic) {
+                    cursors.remove(&number);
+                }
             }
             self.cursors.retain(|_, cursors| !cursors.is_empty());
         }

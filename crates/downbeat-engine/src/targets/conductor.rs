@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use downbeat_core::event::Event;
-use downbeat_core::run::{Run, RunState};
+use downbeat_core::run::{Run, RunState, storable_reason};
 use downbeat_core::schedule::Schedule;
 use downbeat_core::start::Start;
 use downbeat_core::{Time, own_event};
@@ -26,6 +26,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(700);
 /// A workflow is asked after at a tenth of its age, within these bounds.
 const POLL_SOONEST: Duration = Duration::from_millis(250);
 const POLL_LATEST: Duration = Duration::from_secs(10);
+const POLL_AFTER_FAILURE: Duration = Duration::from_secs(2);
 const LONGEST_ID: usize = 255;
 
 pub struct Workflow<'a> {
@@ -98,8 +99,8 @@ impl Workflow<'_> {
                 run.refuse(reason, self.now())
             }
             Err(Failure { reason, .. }) => {
-                run.reason = Some(downbeat_core::run::storable_reason(reason));
-                run.wait_until(self.now() + POLL_LATEST / 5, policies);
+                run.reason = Some(storable_reason(reason));
+                run.wait_until(self.now() + POLL_AFTER_FAILURE, policies);
             }
             Ok(()) => {}
         }
@@ -158,8 +159,8 @@ impl Workflow<'_> {
     }
 
     fn ending_matters(&self, run: &Run) -> bool {
-        let (schedule, policies, filters) =
-            (self.schedule, &self.schedule.policies, self.targets.node.filters.read().clone());
+        let (schedule, policies) = (self.schedule, &self.schedule.policies);
+        let filters = self.targets.node.filters.read().clone();
         let is_heard = |state| {
             let mut ended = run.clone();
             ended.end(state, None, self.now());
@@ -175,8 +176,8 @@ impl Workflow<'_> {
 
     async fn look_for(&self, run: &mut Run) -> Result<(), Failure> {
         let (_, correlation_id) = self.request(run, self.now())?;
-        let (query, ids) =
-            ([("includeClosed", "true"), ("includeTasks", "false")], serde_json::json!([correlation_id]).to_string());
+        let query = [("includeClosed", "true"), ("includeTasks", "false")];
+        let ids = serde_json::json!([correlation_id]).to_string();
         let reply = self.api.call(Method::POST, &["workflow", self.name, "correlated"], &query, Some(&ids)).await?;
         let found: HashMap<String, Vec<Execution>> = serde_json::from_slice(&reply).map_err(ConductorError::from)?;
         let id = run.id.to_string();
@@ -218,7 +219,8 @@ impl Workflow<'_> {
                     Err(error) if error.status() == Some(StatusCode::CONFLICT) => {
                         run.due_at = Some(self.now() + POLL_SOONEST)
                     }
-                    terminated => terminated.map(|_| self.give_up(run))?,
+                    Err(error) => return Err(error.into()),
+                    Ok(_) => self.give_up(run),
                 }
                 return Ok(());
             }

@@ -82,7 +82,7 @@ impl Import {
         let listed = source.list(None).await.context(advice)?;
         let importer = Importer { options: &self, source, client, has_conductor: status.node.has_conductor };
 
-        let mut records: Vec<_> = listed.iter().map(|json| (source::name_in(json), json)).collect();
+        let mut records: Vec<_> = listed.iter().map(|json| (source::name_in(json), &**json)).collect();
         records.retain(|(name, _)| name.starts_with(&self.prefix));
         records.sort_by(|a, b| a.0.cmp(&b.0));
         let (progress, mut entries) = (terminal::progress_bar("Importing", records.len() as u64), Vec::new());
@@ -96,8 +96,8 @@ impl Import {
 }
 
 impl Importer<'_> {
-    async fn batch(&self, records: &[(String, &Box<RawValue>)]) -> Vec<Entry> {
-        let begin = async |(name, json): &(String, &Box<RawValue>)| {
+    async fn batch(&self, records: &[(String, &RawValue)]) -> Vec<Entry> {
+        let begin = async |(name, json): &(String, &RawValue)| {
             let mut entry = Entry::new(name);
             let stopped = self.begin(json, &mut entry).await.unwrap_or_else(|error| {
                 entry.fail(&error);

@@ -315,6 +315,7 @@ def test_signing_in_gives_a_tokens_role_and_scope(start_node, receiver, page):
         return page.request.post(node.url + action, form={"reason": "x"} if "pause" in action else form).status
 
     assert set(map(attempt, actions)) == {403}
+    assert page.request.get(f"{node.url}/editor").status == 403
 
     press(page, "Sign out")
     page.goto(f"{node.url}/login?next=//{receiver.address}/")
@@ -354,4 +355,8 @@ def test_another_site_may_link_to_the_console_but_not_use_it(start_node, receive
     assert not node.schedule("daily")["paused"]
     page.goto(other.replace("127.0.0.1", "localhost"))
     page.get_by_role("link").click()
+    if token:
+        page.get_by_role("link", name="Continue").click()
     expect(page.locator("h1")).to_have_text("daily")
+    page.get_by_role("link", name="Edit").click()
+    expect(page.locator("#verdict")).to_contain_text("no change")

@@ -17,7 +17,7 @@ use super::findings::Tone;
 use super::page::{Page, Reply, go_to, schedule_path, show, show_as};
 use super::upcoming::{SLOTS_SHOWN, Upcoming};
 use super::words;
-use crate::access::Admin;
+use crate::access::{Admin, Caller, Role};
 use crate::api::apply;
 use crate::api::views::ScheduleDetail;
 use crate::app::App;
@@ -77,7 +77,12 @@ struct Preview {
     schedule: Option<(Schedule, Upcoming)>,
 }
 
-pub async fn get(app: web::Data<App>, admin: Admin, page: Page) -> Reply {
+/// A cookie never makes an `Admin` of a GET. This one only rehearses, so the role is enough.
+pub async fn get(app: web::Data<App>, caller: Caller, page: Page) -> Reply {
+    if caller.role != Role::Admin {
+        return Err(Problem::forbidden("the editor needs a token with the role admin"));
+    }
+    let admin = Admin(caller);
     let mut draft =
         Draft { source: STARTER.into(), name: page.asked("name").into(), seen: String::new(), check: false };
     if let Some(name) = page.given("name") {

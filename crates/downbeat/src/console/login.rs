@@ -57,8 +57,8 @@ fn go_with(cookie: &Cookie, path: &str) -> Reply {
     Ok(reply)
 }
 
-/// Browsers read `//host` and `/\host` as other sites, and drop tabs and line breaks before they do.
+/// A page of the console. Browsers read `//host` and `/\host` as other sites, even with tabs between.
 fn own_path(next: &str) -> &str {
     let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    if is_plain && next.starts_with('/') && !next.starts_with("//") { next } else { "/" }
+    if is_plain && next.starts_with('/') && !next.starts_with("//") && !next.starts_with("/api/") { next } else { "/" }
 }

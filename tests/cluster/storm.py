@@ -21,7 +21,10 @@ class Fault:
 
 
 class Storm:
-    """`links` are the nodes' ways to the database, and `target` is the way to the receiver."""
+    """`links` are the nodes' ways to the database, and `target` is the way to the receiver.
+
+    The last node needs a clock that can be set.
+    """
 
     def __init__(
         self, seed: int, cluster: Cluster, links: list[Proxy], postgres: Postgres, kafka: Kafka, target: Proxy
@@ -53,7 +56,7 @@ class Storm:
 
     def _deal(self) -> list[Fault]:
         killed, frozen, stopped = self._random.sample(self._cluster, 3)
-        skewed, offset = self._random.choice(self._cluster), self._random.choice((600, -5))
+        skewed, offset = self._cluster[-1], self._random.choice((600, -5))
         cut, silent, lossy = self._random.sample(self._links, 3)
         target = self._target
         faults = [

@@ -52,10 +52,13 @@ def test_a_storm_of_faults_loses_and_doubles_nothing(stack, start_node, broker, 
     postgres = stack.enter_context(Postgres())
     database, topic = postgres.create_database(), broker.create_topic(partitions=PARTITIONS)
     target, *links = (stack.enter_context(Proxy(port)) for port in (receiver.port, *[postgres.port] * 3))
-    flags = ("--kafka-brokers", broker.address, "--kafka-topics", topic, "--history-per-schedule", 1_000_000)
-    cluster = Cluster(start_node(*flags, store=link.url(database), clock_offset=0, wait=False) for link in links)
+    consuming = {"env": {"DOWNBEAT_KAFKA_BROKERS": broker.address, "DOWNBEAT_KAFKA_TOPICS": topic}}
+    # libfaketime stretches librdkafka's timed waits by the offset, so the node whose clock steps reads no topic.
+    roles = zip(links, (consuming, consuming, {"clock_offset": 0}), strict=True)
+    flags = ("--history-per-schedule", 1_000_000)
+    cluster = Cluster(start_node(*flags, store=link.url(database), wait=False, **role) for link, role in roles)
     cluster.wait_balanced()
-    wait_for_partitions(cluster)
+    wait_for_partitions(cluster[:-1])
 
     via = f"http://{target.address}"
     with Load(cluster, receiver, via, kafka=broker, topic=topic, through_kafka=0.5, seed=SEED) as load:

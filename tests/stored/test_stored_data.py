@@ -1,0 +1,41 @@
+"""A store written in any released format opens whole, and carries on."""
+
+import pytest
+
+from harness import PROJECT, cloud_event, eventually
+from stored.fixtures import FROZEN, PAID, contents, restore
+
+FORMATS = sorted(path.stem for path in (PROJECT / "crates/downbeat-store/src/migrations").glob("*.sql"))
+# These depend on today's date, or are prose.
+MAY_CHANGE = {"nextRunAt", "trigger", "target", "failing"}
+
+
+def assert_holds(found, expected, place):
+    """A later release may show more, but nothing less and nothing else."""
+    if isinstance(expected, dict):
+        for key in expected.keys() - MAY_CHANGE:
+            assert_holds(found[key], expected[key], f"{place}.{key}")
+    elif isinstance(expected, list):
+        for index, pair in enumerate(zip(found, expected, strict=True)):
+            assert_holds(*pair, f"{place}[{index}]")
+    else:
+        assert found == expected, place
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_a_released_store_opens_whole_and_carries_on(start_node, store, number):
+    expected = restore(number, store)
+    assert all(expected.values())
+    node = start_node(*FROZEN, store=store)
+    assert_holds(contents(node), expected, "store")
+
+    node.post("/api/v1/release")
+    node.send(PAID, cloud_event("shipped", {"order": 7}))
+
+    assert node.get(f"/api/v1/runs/{node.wait_for_runs('test.nap')[0]['id']}")["output"] == {"kept": "é"}
+    joined = node.get(f"/api/v1/runs/{node.wait_for_runs('test.join')[0]['id']}")
+    assert joined["events"][0]["data"] == PAID["data"]
+    assert not node.items("/api/v1/correlations")
+    queued, first = node.runs("stuck")
+    node.post(f"/api/v1/runs/{first['id']}/cancel")
+    eventually(lambda: node.get(f"/api/v1/runs/{queued['id']}")["attempts"], "the queued run to have its turn")

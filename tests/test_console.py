@@ -359,4 +359,4 @@ def test_another_site_may_link_to_the_console_but_not_use_it(start_node, receive
         page.get_by_role("link", name="Continue").click()
     expect(page.locator("h1")).to_have_text("daily")
     page.get_by_role("link", name="Edit").click()
-    expect(page.locator("#verdict")).to_contain_text("no change")
+    expect(page.locator("#verdict h2")).to_have_text("daily")

@@ -8,6 +8,7 @@ use downbeat_core::definition::ConductorForm;
 use downbeat_core::zone::Zone;
 use downbeat_core::{Invalid, Time};
 use downbeat_engine::store::Refusal;
+use downbeat_engine::store::ledger::Change;
 use downbeat_engine::store::query::{ScheduleSort, Slice, StoredSchedule, Wanted};
 use futures::{StreamExt, stream};
 
@@ -24,17 +25,18 @@ const LONGEST_PREVIEW: usize = 5;
 pub async fn save(admin: Result<Admin, Problem>, app: Data<App>, body: Body) -> Reply {
     let admin = admin?;
     let form = ConductorForm::parse(params::text(&body)?)?;
-    let name = form.name().to_owned();
     if !admin.scope.is_everything() {
-        admin.check(&name)?;
-        let stored = find(&app, &name).await?.and_then(|stored| ConductorForm::parse(&stored.json).ok());
+        admin.check(form.name())?;
+        let stored = find(&app, form.name()).await?.and_then(|stored| ConductorForm::parse(&stored.json).ok());
         admin.check_definition(&form.clone().saved_over(&stored.unwrap_or_default()).definition()?.schedule, &app)?;
     }
-    let changes = app.engine.upsert(admin.actor(), form).await?;
-    let mut saved = views::schedule(stored(&app, &name).await?, app.engine.now());
-    let warnings: Vec<String> = changes.iter().flat_map(|change| &change.warnings).map(Invalid::to_string).collect();
+    let change = app.engine.upsert(admin.actor(), form).await?.pop();
+    let Some(Change { saved: Some(saved), warnings, .. }) = change else {
+        unreachable!("an upsert gives its schedule")
+    };
+    let mut saved = views::schedule(*saved, app.engine.now());
     if !warnings.is_empty() {
-        saved.fields.insert("warnings".into(), warnings.into());
+        saved.fields.insert("warnings".into(), warnings.iter().map(Invalid::to_string).collect());
     }
     Ok(HttpResponse::Ok().json(saved))
 }

@@ -11,6 +11,7 @@ use self::saving::Saving;
 use super::work::Work;
 use super::{Ledger, Mode};
 use crate::error::{Refusal, Result, StoreError};
+use crate::query::StoredSchedule;
 use crate::sql::params;
 
 pub struct SaveRequest {
@@ -45,6 +46,8 @@ pub struct Change {
     pub warnings: Vec<Invalid>,
     /// Only in a dry run.
     pub diff: Option<Diff>,
+    /// Only for an upsert, whose reply is the schedule as it left it.
+    pub saved: Option<Box<StoredSchedule>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -78,7 +81,7 @@ impl SaveRequest {
 
 impl Change {
     pub(super) fn new(name: &str, kind: ChangeKind) -> Change {
-        Change { name: name.to_owned(), is_calendar: false, kind, warnings: Vec::new(), diff: None }
+        Change { name: name.to_owned(), is_calendar: false, kind, warnings: Vec::new(), diff: None, saved: None }
     }
 }
 

@@ -13,8 +13,9 @@ use serde_json::Value;
 
 use super::{Change, ChangeKind, Diff, Save, SaveRequest};
 use crate::error::{Refusal, Result};
+use crate::ledger::Tag;
 use crate::ledger::work::{Account, Work};
-use crate::query::calendars_named;
+use crate::query::{StoredSchedule, calendars_named};
 use crate::sql::params;
 use crate::tables::schedules::Standing;
 
@@ -22,11 +23,15 @@ const PREVIEWED_SLOTS: usize = 3;
 const MOST_REFUSALS: usize = 100;
 
 /// A name's row, with its current definition.
+#[derive(Clone)]
 struct Named {
     key: ScheduleKey,
     set: Option<String>,
     json: String,
     source: Option<String>,
+    tags: Vec<Tag>,
+    created_at: Time,
+    updated_at: Time,
     /// Its row is to be written.
     dirty: bool,
 }
@@ -55,13 +60,13 @@ impl<'w, 'a> Saving<'w, 'a> {
         let next_serial = work.take_serials(names.len() + requests.len())?;
         names.sort_unstable();
         names.dedup();
-        let select = "SELECT n.name, n.schedule, n.set_name, r.json, r.source FROM names n JOIN schedules s ON s.key = n.schedule \
+        let select = "SELECT n.name, n.schedule, n.set_name, r.json, r.source, n.tags, n.created_at, n.updated_at \
+            FROM names n JOIN schedules s ON s.key = n.schedule \
             JOIN revisions r ON r.id = s.revision {and rows} WHERE n.name = $1";
         let named = work.sql.bulk_query(select, names.into_iter().map(|name| params![name]), |row| {
-            Ok((
-                row.get()?,
-                Named { key: row.get()?, set: row.get()?, json: row.get()?, source: row.get()?, dirty: false },
-            ))
+            let (name, key, set, json, source) = (row.get()?, row.get()?, row.get()?, row.get()?, row.get()?);
+            let (tags, created_at, updated_at) = (row.json()?.unwrap_or_default(), row.get()?, row.get()?);
+            Ok((name, Named { key, set, json, source, tags, created_at, updated_at, dirty: false }))
         })?;
         work.open(named.iter().map(|(_, named)| named.key))?;
         Ok(Saving {
@@ -80,7 +85,12 @@ impl<'w, 'a> Saving<'w, 'a> {
             Save::Upsert(form) => {
                 let definition = self.over_stored(form)?;
                 self.check_calendars(std::slice::from_ref(&definition), &[])?;
-                Ok(vec![self.put(actor, &definition, None, Pausing::AsSent(form.paused_reason.as_deref()))?])
+                let change = self.put(actor, &definition, None, Pausing::AsSent(form.paused_reason.as_deref()))?;
+                let Named { key, set, json, source, tags, created_at, updated_at, .. } =
+                    self.named[&change.name].clone();
+                let standing = self.work.accounts[&key].standing.clone();
+                let saved = StoredSchedule { standing, json, source, set, tags, created_at, updated_at };
+                Ok(vec![Change { saved: Some(Box::new(saved)), ..change }])
             }
             Save::Apply { parsed: Parsed { definitions, calendars }, set, .. } => {
                 self.check_calendars(definitions, calendars)?;
@@ -218,10 +228,12 @@ impl<'w, 'a> Saving<'w, 'a> {
         }
         let json = &definition.json;
         let source = (definition.source != *json).then(|| definition.source.clone());
-        let set = self.named.remove(&*revision.schedule.name).and_then(|named| named.set);
+        let (old, updated_at) = (self.named.remove(&*revision.schedule.name), self.work.now);
+        let (set, tags, created_at) =
+            old.map_or((None, Vec::new(), updated_at), |old| (old.set, old.tags, old.created_at));
         self.named.insert(
             revision.schedule.name.to_string(),
-            Named { key, set, json: json.clone(), source: source.clone(), dirty: true },
+            Named { key, set, json: json.clone(), source: source.clone(), tags, created_at, updated_at, dirty: true },
         );
         self.revisions.push((revision, json.clone(), source));
         Ok(key)

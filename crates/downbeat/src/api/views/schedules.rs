@@ -202,7 +202,7 @@ pub struct ChangeView {
 }
 
 impl From<Change> for ChangeView {
-    fn from(Change { name, is_calendar, kind, warnings, diff }: Change) -> ChangeView {
+    fn from(Change { name, is_calendar, kind, warnings, diff, .. }: Change) -> ChangeView {
         ChangeView { name, change: kind, calendar: is_calendar, warnings, diff }
     }
 }

@@ -118,3 +118,9 @@ def test_users_text_stays_inside_its_log_line(start_node, receiver, log_format):
     if log_format == "json":
         (entry,) = (entry for entry in map(json.loads, lines) if entry["level"] == "WARN")
         assert (entry["schedule"], entry["run"], entry["reason"]) == (name, run["id"], reason)
+
+
+@pytest.mark.parametrize("name", ["downbeat.db", ":memory:"])
+def test_a_store_is_a_file_that_only_its_owner_can_read(start_node, name):
+    node = start_node(store=name)
+    assert [(node.home / f"{name}{end}").stat().st_mode & 0o777 for end in ("", "-wal", "-shm")] == [0o600] * 3

@@ -41,6 +41,10 @@ pub fn backup(from: &str, to: &Path, clock: WallClock) -> Result<u64> {
         .map_err(|error| unusable(format!("cannot be written: {error}")))?;
     let partial = folder.path().join("partial.db");
     let rows = copy_between(&Location::parse(from, clock.clone())?, &Location::File(partial.clone(), clock))?;
+    // Closing moves the rows from the log into the file. If the disk fills then, SQLite keeps the log and says nothing.
+    if partial.with_extension("db-wal").exists() {
+        return Err(unusable("could not be finished; the disk needs room for twice the store's size".into()));
+    }
     std::fs::rename(partial, to).map_err(|error| unusable(format!("cannot be written: {error}")))?;
     Ok(rows)
 }

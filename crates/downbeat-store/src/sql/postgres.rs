@@ -43,15 +43,21 @@ impl Server {
         // To the driver all before an `@` is the user and the password, which may have a `?` of its own.
         let (login, place) = text.split_at(text.find('@').unwrap_or(0));
         let (address, query) = place.split_once('?').unwrap_or((place, ""));
-        let (mut mode, mut root, mut passed_on) = ("prefer", None, Vec::new());
+        let (mut mode, mut root, mut passed_on) = (None, None, Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=') {
-                Some(("sslmode", value)) => mode = value,
+                Some(("sslmode", value)) => mode = Some(value),
                 Some(("sslrootcert", path)) => {
                     root = Some(percent_encoding::percent_decode_str(path).decode_utf8_lossy())
                 }
                 _ => passed_on.push(pair),
             }
+        }
+        // As in libpq: anyone can get a certificate from the system's roots, so only its name proves anything.
+        let trusts_system = root.as_deref() == Some("system");
+        let mode = mode.unwrap_or(if trusts_system { "verify-full" } else { "prefer" });
+        if trusts_system && mode != "verify-full" {
+            return Err(unusable("sslrootcert=system needs sslmode=verify-full".into()));
         }
         let verified = mode.starts_with("verify-") || (mode == "require" && root.is_some());
         let driver_mode = match mode {

@@ -28,6 +28,9 @@ impl Sqlite {
         // SAFETY: this option takes one int, and `Once` keeps every other use of SQLite here waiting until it is set.
         // It turns off memory statistics, which take a global lock for each allocation.
         CONFIGURED.call_once(|| _ = unsafe { ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0) });
+        // As they stand, SQLite takes `:memory:` and names that start `file:` for something other than that file.
+        let path = Path::new(".").join(path);
+        create_private(&path);
         let connection = Connection::open(path)?;
         connection.busy_timeout(Duration::from_secs(10))?;
         // Otherwise a statement may be planned again each time a parameter changes.
@@ -54,6 +57,15 @@ impl Sqlite {
         }
         Ok(())
     }
+}
+
+/// A store holds events and a signing key, and SQLite would let every user read it. Its side files follow its mode.
+fn create_private(path: &Path) {
+    let mut options = std::fs::File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    // Either it exists already, or SQLite reports the same fault next.
+    let _ = options.write(true).create_new(true).open(path);
 }
 
 fn clause(marker: &str) -> String {

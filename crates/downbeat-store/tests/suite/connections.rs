@@ -20,6 +20,12 @@ fn a_mistyped_url_is_not_taken_for_a_file() {
 }
 
 #[test]
+fn the_systems_roots_are_not_trusted_without_the_servers_name() {
+    let message = refusal("postgres://me@127.0.0.1:1/db?sslrootcert=system&sslmode=require");
+    assert!(message.contains("verify-full"), "{message}");
+}
+
+#[test]
 fn a_question_mark_in_the_password_does_not_hide_the_options() {
     let message = refusal("postgres://me:who?me@127.0.0.1:1/db?sslrootcert=absent.pem");
     assert!(message.contains("absent.pem"), "{message}");

@@ -1,5 +1,7 @@
 //! Definitions written as JSON.
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -15,12 +17,17 @@ pub(super) fn is_json(text: &str) -> bool {
 }
 
 /// The text of each item of an array. Any other text is its own only item.
-pub(super) fn items(text: &str) -> Vec<&str> {
-    match serde_json::from_str::<Vec<&RawValue>>(text) {
-        Ok(items) => items.into_iter().map(RawValue::get).collect(),
-        Err(_) if text.ends_with('\n') => vec![text],
-        Err(_) => vec![text.trim_ascii()],
-    }
+///
+/// They are found one by one, since a list of millions of tiny items would take twenty times the text's memory.
+pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(text).filter(|text| serde_json::from_str::<Vec<IgnoredAny>>(text).is_ok());
+    let whole = rest.is_none().then(|| if text.ends_with('\n') { text } else { text.trim_ascii() });
+    whole.into_iter().chain(std::iter::from_fn(move || {
+        let next = rest?.trim_ascii_start().strip_prefix(['[', ','])?.trim_ascii_start();
+        let item = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(next)).ok()?.get();
+        rest = Some(&next[item.len()..]);
+        Some(item)
+    }))
 }
 
 pub(super) fn parse(text: &str) -> Result<Value, Invalid> {

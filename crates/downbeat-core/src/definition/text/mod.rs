@@ -81,9 +81,10 @@ pub(super) fn entries(text: &str) -> impl Iterator<Item = Result<Entry<'_>, Inva
         Origin::START.after(&text[..offset]).place(error)
     });
     let documents = if nul.is_some() { Vec::new() } else { yaml::documents(text) };
-    let pieces = documents.into_iter().flat_map(|source| match json::is_json(source) {
-        true => json::items(source).into_iter().map(|source| Piece { source, is_json: true }).collect(),
-        false => vec![Piece { source, is_json: false }],
+    let pieces = documents.into_iter().flat_map(|source| {
+        let is_json = json::is_json(source);
+        let items = is_json.then(|| json::items(source)).into_iter().flatten();
+        items.chain((!is_json).then_some(source)).map(move |source| Piece { source, is_json })
     });
     let (mut origin, mut passed) = (Origin::START, 0);
     let entries = pieces.filter_map(move |piece| {

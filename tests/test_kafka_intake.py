@@ -28,6 +28,12 @@ def set_aside(node):
     return sorted((item["kind"], item["origin"]) for item in node.items("/api/v1/set-aside") if item["origin"])
 
 
+def create_again(kafka, topic):
+    kafka.admin.delete_topics([topic])[topic].result(60)
+    eventually(lambda: topic not in kafka.admin.list_topics(timeout=30).topics, "the topic to go")
+    kafka.create_topic(topic, 1)
+
+
 def expect_runs(receiver, numbers, path=""):
     """Each of `numbers` starts exactly one run, and nothing else starts any."""
 
@@ -118,12 +124,35 @@ def test_records_that_kafka_forgot_are_a_recorded_gap(consume, kafka, receiver):
     expect_runs(receiver, [0])
 
     node.terminate()
-    kafka.admin.delete_topics([topic])[topic].result(60)
-    eventually(lambda: topic not in kafka.admin.list_topics(timeout=30).topics, "the topic to go")
-    kafka.produce(kafka.create_topic(topic, 1), events(1))
+    create_again(kafka, topic)
+    kafka.produce(topic, events(1))
     node.start()
     expect_runs(receiver, [0, 1])
-    assert set_aside(node) == [("gap", f"{topic}/0/0"), ("gap", f"{topic}/0/3")]
+    assert set_aside(node) == [("gap", f"{topic}/0/0")] * 2
+
+
+@pytest.mark.parametrize("absence", ["terminate", "freeze"])
+def test_a_topic_created_again_and_longer_is_read_from_its_start(consume, kafka, receiver, absence):
+    topic = kafka.create_topic(partitions=1)
+    node = consume(topic, "--kafka-from=earliest")
+    kafka.produce(topic, events(0, 1))
+    expect_runs(receiver, range(2))
+
+    getattr(node, absence)()
+    create_again(kafka, topic)
+    kafka.produce(topic, events(*range(2, 7)))
+    node.thaw() if node.running else node.start()
+
+    expect_runs(receiver, range(7))
+    [gap] = node.items("/api/v1/set-aside", kind="gap")
+    assert "created again" in gap["reason"]
+
+
+def test_a_pattern_may_use_classes_that_posix_lacks(consume, kafka, receiver):
+    prefix = uuid.uuid4().hex
+    kafka.produce(kafka.create_topic(f"{prefix}-7", 1), events(0))
+    consume(rf"^{prefix}-\d+$", "--kafka-from=earliest")
+    expect_runs(receiver, [0])
 
 
 @pytest.mark.parametrize("protocol", ["partition.assignment.strategy=cooperative-sticky", "group.protocol=consumer"])

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from dataclasses import replace
 
-from harness import Proxy, Reply, eventually, schedule
+from harness import Proxy, Reply, cloud_event, document, eventually, schedule
 from harness.flows import run_now
 from harness.gateway import Gateway
 
@@ -158,3 +158,29 @@ def test_a_workflow_that_completes_as_it_is_terminated_has_succeeded(start_node,
     node = start_node("--conductor-url", receiver.url)
     node.apply(schedule("close", YEARLY, timeout="PT3S"))
     once(node, run_now(node, "close"), "succeeded")
+
+
+def test_a_workflow_whose_input_is_kept_elsewhere_is_found(start_node, receiver):
+    found = [{"workflowId": "id-1", "status": "RUNNING", "input": {}, "externalInputPayloadStoragePath": "in.json"}]
+    receiver.on("/api/workflow", Reply(hang_up=True))
+    receiver.on("/api/workflow/large/correlated", lambda request: Reply(body={request.json[0]: found}))
+    node = start_node("--conductor-url", receiver.url)
+    node.apply(schedule("large", YEARLY))
+    once(node, run_now(node, "large"), "succeeded")
+    assert [request.path for request in receiver.requests()].count("/api/workflow") == 1
+
+
+def test_an_input_that_conductor_cannot_take_fails_the_run(start_node, receiver):
+    node = start_node("--conductor-url", receiver.on("", Reply(body=b"id-1")))
+    node.apply(document("listed", None, target={"conductor": {"name": "w"}}, input="${ [.id] }"))
+    run_now(node, "test.listed")
+    assert "must give an object" in node.wait_for_runs("test.listed", "failed")[0]["reason"]
+    assert receiver.requests() == []
+
+
+def test_a_trace_header_goes_on_to_conductor(start_node, receiver):
+    trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+    node = start_node("--conductor-url", receiver.on("", Reply(body=b"id-1")))
+    node.apply(document("traced", {"on": {"any": []}}, target={"conductor": {"name": "w"}}))
+    node.call("POST", "/api/v1/events", cloud_event("ping"), headers={"traceparent": trace})
+    assert receiver.wait_for()[0].headers["traceparent"] == trace

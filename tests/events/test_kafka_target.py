@@ -1,9 +1,11 @@
 """Runs and emitted events that go to a real broker, read back by the official SDK."""
 
 import json
+import uuid
 
 import httpx
 from cloudevents.core.bindings import kafka as binding
+from confluent_kafka.admin import NewTopic
 
 from harness import cloud_event, document, eventually
 from harness.flows import emit, ended, on_one, outcomes, results, run_now, wait_for_brokers
@@ -63,3 +65,17 @@ def test_an_emitted_event_reaches_the_emit_topic_and_starts_one_run_though_it_co
     assert (event.get_extension("partitionkey"), event.get_data()) == ("A-1", {"total": 2**70})
     eventually(lambda: sorted(outcomes(node, event.get_id())) == ["duplicate", "started"], "the copy from Kafka")
     assert [json.dumps(run["output"]) for run in results(node, "test.second")] == [json.dumps({"total": 2**70})]
+
+
+def test_a_record_is_not_refused_for_the_size_of_its_batch(start_node, kafka):
+    topic = uuid.uuid4().hex
+    kafka.admin.create_topics([NewTopic(topic, 1, 1, config={"max.message.bytes": "3000"})])[topic].result(60)
+    node = start_node("--kafka-brokers", kafka.address, "--kafka-property", "linger.ms=200")
+    node.apply(document("narrow", on_one("placed"), target={"kafka": {"topic": topic}}))
+
+    node.send(*(cloud_event("placed", "x" * size) for size in [1000] * 20 + [4000]))
+
+    node.wait_for_runs("test.narrow", count=20)
+    [refused] = node.wait_for_runs("test.narrow", "failed")
+    assert "too large" in refused["reason"]
+    assert [len(start.get_data()[0]["data"]) for start in read(kafka, topic, 20)] == [1000] * 20

@@ -9,7 +9,7 @@ use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::Time;
-use crate::event::Event;
+use crate::event::{Event, TRACEPARENT, is_trace};
 use crate::key::ScheduleKey;
 use crate::run::Run;
 use crate::run_id::RunId;
@@ -63,9 +63,7 @@ pub fn inherit(run: &mut Run, event: &Event) {
             chain.push(key);
         }
     }
-    let fits_a_header =
-        |text: &str| text.len() <= 128 && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
-    if let Some(traceparent) = event.attribute("traceparent").filter(|text| fits_a_header(text)) {
+    if let Some(traceparent) = event.attribute(TRACEPARENT).filter(|text| is_trace(text)) {
         run.detail_mut().traceparent.get_or_insert_with(|| traceparent.into_owned());
     }
 }
@@ -92,7 +90,7 @@ fn caused_by(run: &Run, mut event: Object) -> String {
     let keys: Vec<String> = [&run.schedule].into_iter().chain(earlier).map(|key| key.0.to_string()).collect();
     event.insert(CHAIN.into(), raw(keys.join(" ")));
     if let Some(traceparent) = run.detail().and_then(|detail| detail.traceparent.as_deref()) {
-        event.entry("traceparent".into()).or_insert_with(|| raw(traceparent));
+        event.entry(TRACEPARENT.into()).or_insert_with(|| raw(traceparent));
     }
     raw(event).to_string()
 }

@@ -56,6 +56,9 @@ impl Start<'_> {
         let mut input = self.input()?;
         if self.schedule.request.is_none() {
             // Conductor takes only an object, and a lost reply is traced by the injected run id.
+            if self.schedule.policies.input.is_some() && !input.starts_with('{') {
+                return Err(format!("the input expression must give an object, not {input}"));
+            }
             input = self.with_injected_keys(if input.starts_with('{') { &input } else { "{}" });
         }
         let mut body = Value::Object(fields).to_string();

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use smallvec::SmallVec;
 
 use super::raw::{self, Members};
-use super::{BASE64, CONTENT_TYPE, Envelope, Event, Payload, REQUIRED, is_json};
+use super::{BASE64, CONTENT_TYPE, Envelope, Event, Payload, REQUIRED, TRACEPARENT, is_json, is_trace};
 use crate::{Invalid, Time};
 
 /// Leaves room below the 128 levels that JSON readers commonly take, for the run input that wraps the payload.
@@ -74,6 +74,16 @@ impl<'a> Draft<'a> {
     pub fn take(&mut self, name: &str) -> Option<Cow<'a, str>> {
         let index = self.attributes.iter().position(|(found, _)| found == name)?;
         Some(self.attributes.remove(index).1)
+    }
+
+    /// Takes the message's own `traceparent` header for the attribute, if the event has none.
+    pub fn traced(mut self, header: Option<&'a [u8]>) -> Draft<'a> {
+        if let Some(trace) = header.and_then(|value| str::from_utf8(value).ok()).filter(|text| is_trace(text))
+            && !self.attributes.iter().any(|(name, _)| name.eq_ignore_ascii_case(TRACEPARENT))
+        {
+            self.add(TRACEPARENT, trace);
+        }
+        self
     }
 
     /// Keeps only the last value of each name.

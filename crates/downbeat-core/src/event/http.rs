@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 use serde_json::value::RawValue;
 
 use super::draft::{Draft, header_text, lower_case, parse};
-use super::{Binary, CONTENT_TYPE, Data, Event, Mode, Refusal, check_size, strip_prefix_ignoring_case};
+use super::{Binary, CONTENT_TYPE, Data, Event, Mode, Refusal, TRACEPARENT, check_size, strip_prefix_ignoring_case};
 use crate::Invalid;
 
 const PREFIX: &str = "ce-";
@@ -18,24 +18,26 @@ pub fn read_http<'a>(
     body: &'a [u8],
     max_bytes: usize,
 ) -> Result<Vec<Event>, Refusal> {
-    let (mut content_type, mut attributes) = (None, Vec::new());
+    let (mut content_type, mut trace, mut attributes) = (None, None, Vec::new());
     for (name, value) in headers {
         if name.eq_ignore_ascii_case("content-type") {
             content_type = Some(header_text(CONTENT_TYPE, value)?.trim()).filter(|text| !text.is_empty());
+        } else if name.eq_ignore_ascii_case(TRACEPARENT) {
+            trace = Some(value);
         } else if let Some(name) = strip_prefix_ignoring_case(name, PREFIX) {
             attributes.push((lower_case(name), value));
         }
     }
     let mode = Mode::of(content_type)?;
     if mode == Mode::Batch {
-        return read_batch(body, max_bytes);
+        return read_batch(body, trace, max_bytes);
     }
     check_size(body.len(), max_bytes).map_err(Refusal::TooLarge)?;
     if mode == Mode::Structured {
-        return Ok(vec![Event::from_json(body)?]);
+        return Ok(vec![Event::traced(body, trace)?]);
     }
     if !attributes.iter().any(|(name, _)| name == "specversion") {
-        match Event::from_json(body) {
+        match Event::traced(body, trace) {
             Ok(event) => return Ok(vec![event]),
             Err(invalid) if attributes.is_empty() => return Err(neither_mode(invalid).into()),
             // It meant binary mode, and is told below which header it lacks.
@@ -51,7 +53,7 @@ pub fn read_http<'a>(
         draft.take(CONTENT_TYPE);
         draft.add(CONTENT_TYPE, content_type);
     }
-    Ok(vec![draft.finish()?])
+    Ok(vec![draft.traced(trace).finish()?])
 }
 
 fn neither_mode(invalid: Invalid) -> Invalid {
@@ -61,12 +63,12 @@ fn neither_mode(invalid: Invalid) -> Invalid {
     invalid.fix("send the event as one JSON object, or set the headers ce-specversion, ce-id, ce-source and ce-type")
 }
 
-fn read_batch(body: &[u8], max_bytes: usize) -> Result<Vec<Event>, Refusal> {
+fn read_batch(body: &[u8], trace: Option<&[u8]>, max_bytes: usize) -> Result<Vec<Event>, Refusal> {
     let items: Vec<&RawValue> = parse(body, "a JSON array of CloudEvents")?;
     let read = |(index, item): (usize, &RawValue)| {
         let locate = |invalid: Invalid| invalid.within(format_args!("[{index}]"));
         check_size(item.get().len(), max_bytes).map_err(locate).map_err(Refusal::TooLarge)?;
-        Ok(Event::from_json(item.get().as_bytes()).map_err(locate)?)
+        Ok(Event::traced(item.get().as_bytes(), trace).map_err(locate)?)
     };
     items.into_iter().enumerate().map(read).collect()
 }

@@ -6,13 +6,14 @@ use serde_json::value::RawValue;
 
 use super::draft::{Draft, header_text, lower_case, parse};
 use super::{
-    BASE64, Binary, CONTENT_TYPE, Data, Event, Mode, Refusal, check_size, is_json, strip_prefix_ignoring_case,
+    BASE64, Binary, CONTENT_TYPE, Data, Event, Mode, Refusal, TRACEPARENT, check_size, is_json,
+    strip_prefix_ignoring_case,
 };
 use crate::{Invalid, Time};
 
 const PREFIX: &str = "ce_";
 /// The type of a wrapped record. It must not look like one of Downbeat's own events, which most filters ignore.
-const WRAPPED_TYPE: &str = "kafka.record";
+pub(super) const WRAPPED_TYPE: &str = "kafka.record";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Record<'a> {
@@ -45,12 +46,12 @@ impl Record<'_> {
                 let invalid = Invalid::new("Kafka has no batch mode").fix("send one event in each record");
                 return Err(Refusal::UnsupportedFormat(invalid));
             }
-            Mode::Structured => return Ok(Some(Event::from_json(value)?)),
+            Mode::Structured => return Ok(Some(Event::traced(value, self.header(TRACEPARENT))?)),
             Mode::Binary => {}
         }
         if !attributes().any(|(name, _)| name.eq_ignore_ascii_case("specversion")) {
             // Debezium sends structured events without a content type.
-            match Event::from_json(value) {
+            match Event::traced(value, self.header(TRACEPARENT)) {
                 Ok(event) => return Ok(Some(event)),
                 Err(invalid) if attributes().next().is_none() => {
                     return Err(invalid.fix("send a valid CloudEvent, or declare the topic plain").into());
@@ -64,7 +65,7 @@ impl Record<'_> {
         }
         content_type.into_iter().for_each(|content_type| draft.add(CONTENT_TYPE, content_type));
         draft.forget_earlier_values();
-        Ok(Some(draft.finish()?))
+        Ok(Some(draft.traced(self.header(TRACEPARENT)).finish()?))
     }
 
     /// An event whose payload is this record's value and whose id is its position. Nothing for a tombstone.
@@ -87,7 +88,7 @@ impl Record<'_> {
         if let Some(content_type) = self.content_type()? {
             draft.add(CONTENT_TYPE, content_type);
         }
-        Ok(Some(draft.finish()?))
+        Ok(Some(draft.traced(self.header(TRACEPARENT)).finish()?))
     }
 
     /// What to keep of a record that cannot be read. One in binary mode takes the structured form, faults and all, so
@@ -122,16 +123,22 @@ impl Record<'_> {
         Ok(value)
     }
 
+    fn header(&self, wanted: &str) -> Option<&[u8]> {
+        self.headers.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| *value)
+    }
+
     fn content_type(&self) -> Result<Option<&str>, Invalid> {
-        let last = self.headers.iter().rfind(|(name, _)| name.eq_ignore_ascii_case("content-type"));
-        last.filter(|(_, value)| !value.is_empty()).map(|(_, value)| header_text(CONTENT_TYPE, value)).transpose()
+        let declared = self.header("content-type").filter(|value| !value.is_empty());
+        declared.map(|value| header_text(CONTENT_TYPE, value)).transpose()
     }
 }
 
 impl Binary<'_> {
-    /// The `ce_` headers and `content-type`.
+    /// The `ce_` headers, `content-type`, and `traceparent` where tracing libraries look for it.
     pub fn kafka_headers(&self) -> Vec<(String, &str)> {
         let attributes = self.attributes.iter().map(|(name, value)| (format!("{PREFIX}{name}"), *value));
-        attributes.chain(self.content_type.map(|value| ("content-type".to_owned(), value))).collect()
+        let trace = self.attributes.iter().copied().find(|(name, _)| *name == TRACEPARENT);
+        let plain = self.content_type.map(|value| ("content-type", value)).into_iter().chain(trace);
+        attributes.chain(plain.map(|(name, value)| (name.to_owned(), value))).collect()
     }
 }

@@ -32,6 +32,8 @@ pub const OWN_TYPE_PREFIX: &str = "downbeat.";
 /// Every envelope starts with these attributes, in this order. The others follow by name.
 const REQUIRED: [&str; 4] = ["specversion", "id", "source", "type"];
 const CONTENT_TYPE: &str = "datacontenttype";
+/// The name of an attribute, and of the header that tracing libraries set.
+pub const TRACEPARENT: &str = "traceparent";
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
@@ -85,6 +87,10 @@ impl Event {
     /// Reads structured mode, and what [`Event::json`] gave.
     pub fn from_json(json: &[u8]) -> Result<Event, Invalid> {
         Draft::structured(json)?.finish()
+    }
+
+    fn traced(json: &[u8], trace: Option<&[u8]>) -> Result<Event, Invalid> {
+        Draft::structured(json)?.traced(trace).finish()
     }
 
     /// `id`, `source` and `type` must be among the attributes. `specversion` is added if it is not.
@@ -145,6 +151,10 @@ impl Event {
         for part in [self.source(), self.id(), self.kind(), &self.attribute("subject").unwrap_or_default()] {
             text.push_str(part);
             text.push('\0');
+        }
+        if self.kind() == kafka::WRAPPED_TYPE {
+            // Its id is an offset, which a topic that is created again uses again.
+            text.extend([&*self.attribute("time").unwrap_or_default(), "\0"]);
         }
         match &self.0.payload {
             Payload::None => {}
@@ -209,6 +219,11 @@ impl Refusal {
         let (Refusal::Malformed(invalid) | Refusal::TooLarge(invalid) | Refusal::UnsupportedFormat(invalid)) = self;
         invalid
     }
+}
+
+/// Whether a `traceparent` is safe to pass on in a header.
+pub(crate) fn is_trace(text: &str) -> bool {
+    (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
 }
 
 fn check_size(bytes: usize, max_bytes: usize) -> Result<(), Invalid> {

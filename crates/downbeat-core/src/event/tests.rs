@@ -197,3 +197,37 @@ fn an_event_is_built_from_attributes_and_data() {
     assert_eq!(Event::new(attributes, Data::Json(" [1, 2] ")), structured(json!({"data": [1, 2]})));
     assert_eq!(Event::new(attributes, Data::Json("[1,")).unwrap_err().field, "data");
 }
+
+#[test]
+fn a_trace_header_stands_in_for_a_missing_attribute() {
+    let (header, plain) = (("TraceParent", "00-ab-cd-01"), envelope(json!({})).to_string());
+    let trace = |event: &Event| event.attribute(TRACEPARENT).map(Cow::into_owned);
+    let headers = [(header.0, header.1.as_bytes())];
+    let events = [
+        http(&[&HTTP[..], &[header]].concat(), "").unwrap().remove(0),
+        http(&[STRUCTURED, header], &plain).unwrap().remove(0),
+        http(&[BATCH, header], format!("[{plain}]")).unwrap().remove(0),
+        http(&[header], &plain).unwrap().remove(0),
+        kafka(&[&KAFKA[..], &[header]].concat(), None).unwrap().unwrap(),
+        kafka(&[STRUCTURED, header], Some(plain.as_bytes())).unwrap().unwrap(),
+        kafka(&[header], Some(plain.as_bytes())).unwrap().unwrap(),
+        Record { headers: &headers, value: Some(b"1"), ..Record::default() }.wrap(1000).unwrap().unwrap(),
+    ];
+    for event in events {
+        assert_eq!(trace(&event).as_deref(), Some(header.1), "{event:?}");
+        assert!(event.binary().kafka_headers().contains(&(TRACEPARENT.to_owned(), header.1)));
+    }
+    let own = envelope(json!({"traceparent": "00-11-22-01"})).to_string();
+    assert_eq!(trace(&http(&[header], own).unwrap()[0]).as_deref(), Some("00-11-22-01"));
+    assert_eq!(trace(&http(&[("traceparent", "no trace")], plain).unwrap()[0]), None);
+}
+
+#[test]
+fn a_plain_record_at_a_reused_offset_is_no_duplicate() {
+    let print = |millis| {
+        let record = Record { timestamp: Some(Time::from_millis(millis)), value: Some(b"1"), ..Record::default() };
+        record.wrap(1000).unwrap().unwrap().fingerprint()
+    };
+    assert_eq!(print(1), print(1));
+    assert_ne!(print(1), print(2));
+}

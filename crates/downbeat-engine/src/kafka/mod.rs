@@ -11,6 +11,7 @@ mod session;
 mod settings;
 mod status;
 mod survey;
+mod topic_ids;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -31,6 +32,7 @@ pub use self::settings::{KafkaSettings, StartFrom};
 use self::settings::{Subscription, refusal};
 use self::status::Board;
 pub use self::status::{KafkaStatus, PartitionStatus};
+use self::topic_ids::TopicIds;
 use crate::intake::{Intake, Position};
 
 const MAX_CONSUMERS: usize = 64;
@@ -39,11 +41,10 @@ const REBUILD_PAUSE: Duration = Duration::from_secs(1);
 /// Leaving the group can hang while the broker is down, and is only a courtesy.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-const CONSUMER: [(&str, &str); 7] = [
+const CONSUMER: [(&str, &str); 6] = [
     ("isolation.level", "read_committed"),
     ("enable.auto.commit", "false"),
     ("auto.offset.reset", "error"),
-    ("topic.blacklist", "^__"),
     ("max.poll.interval.ms", "30000"),
     ("fetch.wait.max.ms", "100"),
     // The default leaves a consumer that has a backlog idle for a second each time its queue fills.
@@ -71,6 +72,8 @@ struct Shared {
     consumer_config: ClientConfig,
     surveyor: BaseConsumer<Context>,
     beginning: Mutex<()>,
+    /// The topics that the subscriptions cover, as last heard from the brokers.
+    topics: Mutex<TopicIds>,
     intake: Intake,
     board: Board,
     stopping: AtomicBool,
@@ -99,6 +102,7 @@ impl Consumers {
             consumer_config,
             surveyor,
             beginning: Mutex::default(),
+            topics: Mutex::default(),
             intake,
             board: Board::default(),
             stopping: AtomicBool::new(false),

@@ -10,6 +10,7 @@ use tokio::sync::oneshot::Receiver;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::survey::Offsets;
+use super::topic_ids::TopicIds;
 use super::{Failure, Shared, positions};
 use crate::intake::{Batch, Prepared, Unreadable};
 
@@ -73,13 +74,15 @@ impl Load {
 pub(super) struct Flight {
     load: Load,
     pub positions: Offsets,
+    /// The same, under the names that the store has for them.
+    keyed: Offsets,
     reply: Receiver<Result<(), downbeat_store::StoreError>>,
 }
 
 impl Flight {
-    pub fn start(mut load: Load, offsets: Offsets, shared: &Shared) -> Flight {
-        let prepared = take(&mut load.prepared);
-        Flight { reply: shared.intake.submit(batch(prepared, &load, &offsets)), load, positions: offsets }
+    pub fn start(mut load: Load, offsets: Offsets, ids: &TopicIds, shared: &Shared) -> Flight {
+        let (prepared, keyed) = (take(&mut load.prepared), ids.keyed(&offsets));
+        Flight { reply: shared.intake.submit(batch(prepared, &load, &keyed)), load, positions: offsets, keyed }
     }
 
     /// Whether the batch is stored. With `wait`, false means that an attempt failed and the next has begun.
@@ -97,7 +100,7 @@ impl Flight {
         }
         shared.sleep(RETRY_PAUSE);
         let prepared = self.load.events.iter().map(|event| shared.intake.prepare(event.clone())).collect();
-        self.reply = shared.intake.submit(batch(prepared, &self.load, &self.positions));
+        self.reply = shared.intake.submit(batch(prepared, &self.load, &self.keyed));
         false
     }
 }

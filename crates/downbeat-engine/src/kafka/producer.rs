@@ -1,15 +1,15 @@
 //! Sends records, and says for each whether every in-sync replica has it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use downbeat_core::Invalid;
 use parking_lot::RwLock;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::{ClientConfig, ClientContext, Message};
 use tokio::sync::oneshot;
 
 use super::context::Context;
@@ -30,6 +30,7 @@ const PRODUCER: [(&str, &str); 7] = [
 ];
 /// Deliveries are handled as they come; this is only how long the thread outlives its producer.
 const POLL: Duration = Duration::from_secs(1);
+const RECORDS_IN_A_BATCH: &str = "batch.num.messages";
 
 type Client = BaseProducer<Deliveries>;
 type Reply = oneshot::Sender<Result<(), SendError>>;
@@ -53,7 +54,10 @@ impl Producer {
     /// Refuses only bad settings: no broker need be up.
     pub fn new(settings: &KafkaSettings) -> Result<Producer, Invalid> {
         settings.emit_topic.as_deref().map_or(Ok(()), check_topic)?;
-        let config = settings.config(&PRODUCER)?;
+        Producer::with(settings.config(&PRODUCER)?)
+    }
+
+    fn with(config: ClientConfig) -> Result<Producer, Invalid> {
         Ok(Producer { client: Arc::new(RwLock::new(connect(&config)?)), config: Arc::new(config) })
     }
 
@@ -98,7 +102,8 @@ impl Producer {
 }
 
 fn connect(config: &ClientConfig) -> Result<Arc<Client>, Invalid> {
-    let client: Arc<Client> = Arc::new(config.create_with_context(Deliveries::default()).map_err(refusal)?);
+    let deliveries = Deliveries { context: Context::default(), config: config.clone(), unbatched: OnceLock::new() };
+    let client: Arc<Client> = Arc::new(config.create_with_context(deliveries).map_err(refusal)?);
     let polled = Arc::downgrade(&client);
     let poll = move || {
         while let Some(client) = polled.upgrade() {
@@ -109,16 +114,31 @@ fn connect(config: &ClientConfig) -> Result<Arc<Client>, Invalid> {
     thread.map(|_| client).map_err(|error| Invalid::new(format!("cannot start the Kafka producer: {error}")))
 }
 
-#[derive(Default)]
-struct Deliveries(Context);
+struct Deliveries {
+    context: Context,
+    config: ClientConfig,
+    unbatched: OnceLock<Option<Producer>>,
+}
 
 impl Deliveries {
+    /// A broker's limit on size is for a whole batch, and librdkafka, unlike Java's producer, does not split one that
+    /// is refused. So a record is too large only once it has been refused alone.
+    fn send_alone(&self, record: &BorrowedMessage, reply: Box<Reply>) {
+        let connect = || Producer::with(self.config.clone().set(RECORDS_IN_A_BATCH, "1").clone()).ok();
+        let (key, payload, headers) = (record.key(), record.payload(), record.headers().map(BorrowedHeaders::detach));
+        let record = BaseRecord { key, payload, headers, ..BaseRecord::with_opaque_to(record.topic(), reply) };
+        if let Some(producer) = self.unbatched.get_or_init(connect) {
+            // A failure drops the reply, and the sender tries again.
+            let _ = producer.queue(record);
+        }
+    }
+
     fn failure(&self, topic: &str, error: &KafkaError) -> SendError {
         use RDKafkaErrorCode::{
             InvalidRecord, InvalidTopic, MessageBatchTooLarge, MessageSizeTooLarge, MessageTimedOut,
         };
         let code = error.rdkafka_error_code();
-        let cause = if code == Some(MessageTimedOut) { self.0.explain(error) } else { error.to_string() };
+        let cause = if code == Some(MessageTimedOut) { self.context.explain(error) } else { error.to_string() };
         let is_final = matches!(code, Some(InvalidRecord | InvalidTopic | MessageBatchTooLarge | MessageSizeTooLarge));
         SendError { reason: format!("Kafka topic {topic:?}: {cause}"), retry: !is_final }
     }
@@ -126,11 +146,11 @@ impl Deliveries {
 
 impl ClientContext for Deliveries {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.0.log(level, facility, message);
+        self.context.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.0.error(error, reason);
+        self.context.error(error, reason);
     }
 }
 
@@ -138,8 +158,17 @@ impl ProducerContext for Deliveries {
     type DeliveryOpaque = Box<Reply>;
 
     fn delivery(&self, result: &DeliveryResult, reply: Box<Reply>) {
+        if let Err((error, record)) = result
+            && matches!(
+                error.rdkafka_error_code(),
+                Some(RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::MessageBatchTooLarge)
+            )
+            && self.config.get(RECORDS_IN_A_BATCH) != Some("1")
+        {
+            return self.send_alone(record, reply);
+        }
         let result = result.as_ref().map(|_| ());
         // The sender may have stopped waiting.
-        let _ = reply.send(result.map_err(|(error, record)| self.failure(rdkafka::Message::topic(record), error)));
+        let _ = reply.send(result.map_err(|(error, record)| self.failure(record.topic(), error)));
     }
 }

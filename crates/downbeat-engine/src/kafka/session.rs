@@ -2,7 +2,7 @@
 //!
 //! Any failure ends the session, and the next starts again from the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -17,6 +17,7 @@ use super::context::{Change, Context};
 use super::pipeline::{Flight, Item, Load};
 use super::status::PartitionStatus;
 use super::survey::Offsets;
+use super::topic_ids::TopicIds;
 use super::{Failure, Partition, Shared, record};
 
 const IDLE_POLL: Duration = Duration::from_millis(100);
@@ -41,6 +42,9 @@ pub(super) struct Session<'a> {
     shared: &'a Shared,
     number: usize,
     consumer: &'a BaseConsumer<Context>,
+    subscribed: BTreeSet<String>,
+    /// Of the topics in `cursors`.
+    ids: TopicIds,
     cursors: BTreeMap<String, BTreeMap<i32, Cursor>>,
     load: Load,
     flight: Option<Flight>,
@@ -55,12 +59,14 @@ impl<'a> Session<'a> {
             shared,
             number,
             consumer: &consumer,
+            subscribed: BTreeSet::new(),
+            ids: TopicIds::default(),
             cursors: BTreeMap::new(),
             load: Load::default(),
             flight: None,
             has_problem: true,
         };
-        consumer.subscribe(&shared.subscriptions.iter().map(|entry| entry.text.as_str()).collect::<Vec<_>>())?;
+        session.follow_topics()?;
         let result = session.consume();
         session.flush();
         result
@@ -81,6 +87,7 @@ impl<'a> Session<'a> {
                 self.send();
             }
             if chores_done.elapsed() >= CHORES_EVERY {
+                self.follow_topics()?;
                 self.unblock()?;
                 self.publish();
                 chores_done = Instant::now();
@@ -134,7 +141,7 @@ impl<'a> Session<'a> {
             KafkaError::MessageConsumption(AutoOffsetReset) => {
                 // The error does not name the partition, and librdkafka has stopped fetching it for good.
                 self.flush();
-                self.shared.mend(self.offsets(|cursor| Some(cursor.read)))?;
+                self.shared.mend(self.offsets(|cursor| Some(cursor.read)), &self.ids)?;
                 return Err("an offset was out of range".into());
             }
             // The survey reports these, and also sees when they are over.
@@ -156,6 +163,26 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Subscribes by name. Given a pattern, librdkafka would read it as POSIX does, where `\d` is a letter.
+    fn follow_topics(&mut self) -> Result<(), Failure> {
+        let topics = self.shared.topics.lock().clone();
+        self.check_ids(&topics)?;
+        let named = self.shared.subscriptions.iter().filter(|entry| entry.pattern.is_none());
+        let wanted: BTreeSet<String> = named.map(|entry| entry.text.clone()).chain(topics.0.into_keys()).collect();
+        if wanted != self.subscribed {
+            match wanted.is_empty() {
+                true => self.consumer.unsubscribe(),
+                false => self.consumer.subscribe(&wanted.iter().map(String::as_str).collect::<Vec<_>>())?,
+            }
+            self.subscribed = wanted;
+        }
+        Ok(())
+    }
+
+    fn check_ids(&self, newer: &TopicIds) -> Result<(), Failure> {
+        self.ids.replaced_in(newer).map_or(Ok(()), |topic| Err(format!("topic {topic:?} was created again").into()))
+    }
+
     fn follow_group(&mut self) -> Result<(), Failure> {
         let Some(mut change) = self.consumer.context().change.lock().clone() else { return Ok(()) };
         let elements = change.partitions.elements();
@@ -174,6 +201,7 @@ impl<'a> Session<'a> {
                 }
             }
             self.cursors.retain(|_, cursors| !cursors.is_empty());
+            self.ids.0.retain(|topic, _| self.cursors.contains_key(topic));
         }
         change.answer(self.consumer)?;
         *self.consumer.context().change.lock() = None;
@@ -183,7 +211,10 @@ impl<'a> Session<'a> {
     }
 
     fn gain(&mut self, partitions: Vec<Partition>) -> Result<Offsets, Failure> {
-        let offsets = self.shared.resume_at(partitions)?;
+        let ids = self.shared.identify(&partitions)?;
+        self.check_ids(&ids)?;
+        let offsets = self.shared.resume_at(partitions, &ids)?;
+        self.ids.0.extend(ids.0);
         for ((topic, number), &next) in &offsets {
             let is_plain = self.shared.subscriptions.iter().any(|entry| entry.is_plain && entry.covers(topic));
             let cursor = Cursor { is_plain, read: next, sent: next, stored: next, committed: None, blocked: None };
@@ -214,7 +245,7 @@ impl<'a> Session<'a> {
             let positions = self.offsets(|cursor| {
                 (std::mem::replace(&mut cursor.sent, cursor.read) != cursor.read).then_some(cursor.read)
             });
-            self.flight = Some(Flight::start(take(&mut self.load), positions, self.shared));
+            self.flight = Some(Flight::start(take(&mut self.load), positions, &self.ids, self.shared));
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! It has a connection of its own, because on a consumer's its questions would queue behind a waiting fetch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -12,6 +12,7 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::context::Context;
 use super::settings::{StartFrom, Subscription};
+use super::topic_ids::{self, TopicIds};
 use super::{Failure, Partition, Shared, positions};
 use crate::intake::{Batch, Gap};
 
@@ -28,9 +29,12 @@ impl Shared {
         let survey = || -> Result<bool, Failure> {
             let all_begun = all_begun
                 || self.begin().map(|stored| self.subscriptions.iter().all(|entry| has_begun(entry, &stored)))?;
-            let mut partitions = Vec::new();
-            for entry in &self.subscriptions {
-                partitions.extend(self.partitions(entry)?.unwrap_or_default());
+            let found = self.subscriptions.iter().map(|entry| self.partitions(entry)).collect::<Result<Vec<_>, _>>()?;
+            let is_whole = found.iter().all(Option::is_some);
+            let partitions: Vec<Partition> = found.into_iter().flatten().flatten().collect();
+            let ids = self.identify(&partitions)?;
+            if is_whole {
+                self.topics.lock().0.retain(|topic, _| ids.0.contains_key(topic));
             }
             self.board.set_ends(self.offsets(partitions, Offset::End)?);
             Ok(all_begun)
@@ -40,42 +44,67 @@ impl Shared {
         result.unwrap_or(all_begun)
     }
 
-    /// Where to resume each of `partitions`.
-    pub(super) fn resume_at(&self, partitions: Vec<Partition>) -> Result<Offsets, Failure> {
+    /// The ids that the topics of `partitions` have now.
+    pub(super) fn identify<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = &'a Partition>,
+    ) -> Result<TopicIds, Failure> {
+        let topics: BTreeSet<&str> = partitions.into_iter().map(|(topic, _)| &**topic).collect();
+        if topics.is_empty() {
+            return Ok(TopicIds::default());
+        }
+        let ids = self.ask(|client| TopicIds::fetch(client, &Vec::from_iter(topics), TIMEOUT))?;
+        self.topics.lock().0.extend(ids.0.clone());
+        Ok(ids)
+    }
+
+    /// Where to resume each of `partitions`. A topic that took the place of another begins again, with a gap.
+    pub(super) fn resume_at(&self, partitions: Vec<Partition>, ids: &TopicIds) -> Result<Offsets, Failure> {
         let mut stored = self.stored()?;
-        if !partitions.iter().all(|partition| stored.contains_key(partition)) {
+        if !partitions.iter().all(|partition| stored.contains_key(&ids.key(partition))) {
             stored = self.begin()?;
         }
-        let position = |partition: Partition| {
-            let is_new =
-                || self.subscriptions.iter().all(|entry| !entry.covers(&partition.0) || has_begun(entry, &stored));
-            let next = stored.get(&partition).copied().or_else(|| is_new().then_some(0));
-            let next = next.ok_or_else(|| format!("cannot tell yet where topic {:?} begins", partition.0))?;
-            Ok((partition, next))
-        };
-        partitions.into_iter().map(position).collect()
+        let (mut offsets, mut replaced) = (Offsets::new(), Offsets::new());
+        for partition in partitions {
+            let (topic, number) = &partition;
+            let unknown = || format!("cannot tell yet where topic {topic:?} begins");
+            let is_new = || self.subscriptions.iter().all(|entry| !entry.covers(topic) || has_begun(entry, &stored));
+            let next = match stored.get(&ids.key(&partition)) {
+                _ if !ids.0.contains_key(topic) => return Err(unknown().into()),
+                Some(&next) => next,
+                None if stored.keys().any(|(name, other)| other == number && topic_ids::is_of(name, topic)) => {
+                    replaced.insert(partition.clone(), 0);
+                    0
+                }
+                // A position under the bare name is from before the brokers gave ids.
+                None => stored.get(&partition).copied().or_else(|| is_new().then_some(0)).ok_or_else(unknown)?,
+            };
+            offsets.insert(partition, next);
+        }
+        let cause = "the topic was deleted and created again, with any records that had not been read";
+        self.store(replaced.keys().map(|partition| gap(partition, 0, cause, 0)).collect(), &ids.keyed(&replaced))?;
+        Ok(offsets)
     }
 
     /// Moves each position that the broker no longer has to its partition's earliest record, and records the gap.
-    pub(super) fn mend(&self, wanted: Offsets) -> Result<(), Failure> {
+    pub(super) fn mend(&self, wanted: Offsets, ids: &TopicIds) -> Result<(), Failure> {
+        if ids.replaced_in(&self.identify(wanted.keys())?).is_some() {
+            // The next session sees to it.
+            return Ok(());
+        }
         let ask = |which| self.offsets(wanted.keys().cloned(), which);
         let (mut earliest, ends) = (ask(Offset::Beginning)?, ask(Offset::End)?);
         earliest.retain(|partition, first| wanted[partition] < *first || wanted[partition] > ends[partition]);
-        let gap = |(partition, &first): (&Partition, &i64)| {
+        let explain = |(partition, &first): (&Partition, &i64)| {
             let next = wanted[partition];
             let cause = if next < first {
                 format!("offsets {next} to {} were deleted before they were read", first - 1)
             } else {
                 format!("the partition now ends before offset {next}, so it was truncated or created again")
             };
-            let gap = Gap {
-                origin: format!("{}/{}/{next}", partition.0, partition.1),
-                reason: format!("{cause}; resuming at {first}"),
-            };
-            tracing::warn!("Kafka, {}: {}", gap.origin, gap.reason);
-            gap
+            gap(partition, next, &cause, first)
         };
-        self.store(earliest.iter().map(gap).collect(), &earliest)
+        self.store(earliest.iter().map(explain).collect(), &ids.keyed(&earliest))
     }
 
     /// Stores the first positions of the subscriptions that have not begun. Returns all stored positions.
@@ -88,8 +117,9 @@ impl Shared {
             let Some(mut partitions) = self.partitions(entry)? else { continue };
             let is_followed =
                 |topic: &str| self.subscriptions.iter().any(|other| other.covers(topic) && has_begun(other, &stored));
-            partitions.retain(|partition| !stored.contains_key(partition) && !is_followed(&partition.0));
-            first.extend(self.offsets(partitions, from)?);
+            let ids = self.identify(&partitions)?;
+            partitions.retain(|partition| !stored.contains_key(&ids.key(partition)) && !is_followed(&partition.0));
+            first.extend(ids.keyed(&self.offsets(partitions, from)?));
             first.insert((entry.text.clone(), BEGUN), 0);
         }
         self.store(Vec::new(), &first)?;
@@ -117,7 +147,7 @@ impl Shared {
     /// The first offsets or the ends. An end is the start of the oldest open transaction, if there is one.
     fn offsets(&self, partitions: impl IntoIterator<Item = Partition>, which: Offset) -> Result<Offsets, Failure> {
         let mut question = TopicPartitionList::new();
-        for (topic, number) in partitions.into_iter().collect::<std::collections::BTreeSet<_>>() {
+        for (topic, number) in partitions.into_iter().collect::<BTreeSet<_>>() {
             question.add_partition_offset(&topic, number, which)?;
         }
         if question.count() == 0 {
@@ -156,6 +186,12 @@ impl Shared {
         }
         Ok(())
     }
+}
+
+fn gap((topic, number): &Partition, wanted: i64, cause: &str, first: i64) -> Gap {
+    let gap = Gap { origin: format!("{topic}/{number}/{wanted}"), reason: format!("{cause}; resuming at {first}") };
+    tracing::warn!("Kafka, {}: {}", gap.origin, gap.reason);
+    gap
 }
 
 fn has_begun(entry: &Subscription, stored: &Offsets) -> bool {

@@ -47,7 +47,7 @@ struct Execution {
     output: Option<Box<RawValue>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Injected {
     #[serde(rename = "_executionId", default)]
     run: serde_json::Value,
@@ -123,7 +123,9 @@ impl Workflow<'_> {
         let mut may_have_started = false;
         let sent = async {
             let (body, _) = self.request(run, sent_at)?;
-            let reply = self.api.call(Method::POST, &["workflow"], &[], Some(&body)).await.inspect_err(|error| {
+            let trace = run.detail().and_then(|detail| detail.traceparent.as_deref());
+            let reply = self.api.call_traced(Method::POST, &["workflow"], &[], Some(&body), trace).await;
+            let reply = reply.inspect_err(|error| {
                 may_have_started = match error {
                     ConductorError::Call(cause) => !cause.is_connect(),
                     other => other
@@ -181,10 +183,12 @@ impl Workflow<'_> {
         let reply = self.api.call(Method::POST, &["workflow", self.name, "correlated"], &query, Some(&ids)).await?;
         let found: HashMap<String, Vec<Execution>> = serde_json::from_slice(&reply).map_err(ConductorError::from)?;
         let id = run.id.to_string();
+        // A large input may be in Conductor's external storage, and not in the reply.
         let ours = found
             .into_values()
             .flatten()
-            .find_map(|found| Some((found.input.filter(|input| input.run == id)?, found.workflow_id)));
+            .map(|found| (found.input.unwrap_or_default(), found.workflow_id))
+            .find(|(input, _)| input.run == id || correlation_id == id);
         if let Some((input, workflow_id)) = ours {
             run.start(input.sent_at.as_i64().map_or(self.now(), Time::from_millis));
             self.started(run, workflow_id);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use downbeat_core::Invalid;
+use downbeat_core::event::TRACEPARENT;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Client, Method, StatusCode};
 use serde_json::{Value, json};
@@ -72,13 +73,24 @@ impl ConductorApi {
         query: &[(&str, &str)],
         body: Option<&str>,
     ) -> Result<Vec<u8>, ConductorError> {
+        self.call_traced(method, path, query, body, None).await
+    }
+
+    pub(super) async fn call_traced(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &[(&str, &str)],
+        body: Option<&str>,
+        trace: Option<&str>,
+    ) -> Result<Vec<u8>, ConductorError> {
         let token = self.token(None).await?;
-        match self.send(method.clone(), path, query, body, token.as_deref()).await {
+        match self.send(method.clone(), path, query, body, token.as_deref(), trace).await {
             Err(error)
                 if self.login.is_some()
                     && matches!(error.status(), Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) =>
             {
-                self.send(method, path, query, body, self.token(Some(token)).await?.as_deref()).await
+                self.send(method, path, query, body, self.token(Some(token)).await?.as_deref(), trace).await
             }
             result => result,
         }
@@ -98,7 +110,7 @@ impl ConductorApi {
         let mut known = self.token.lock().await;
         if known.is_none() || *known == refused {
             let credentials = json!({ "keyId": id, "keySecret": secret }).to_string();
-            *known = Some(match self.send(Method::POST, &["token"], &[], Some(&credentials), None).await {
+            *known = Some(match self.send(Method::POST, &["token"], &[], Some(&credentials), None, None).await {
                 Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => None,
                 reply => serde_json::from_slice::<Value>(&reply?)?["token"].as_str().map(str::to_owned),
             });
@@ -113,6 +125,7 @@ impl ConductorApi {
         query: &[(&str, &str)],
         body: Option<&str>,
         token: Option<&str>,
+        trace: Option<&str>,
     ) -> Result<Vec<u8>, ConductorError> {
         let mut url = self.root.clone();
         url.path_segments_mut().expect("an HTTP URL has a path").extend(path);
@@ -122,6 +135,9 @@ impl ConductorApi {
         }
         if let Some(token) = token {
             request = request.header("x-authorization", token);
+        }
+        if let Some(trace) = trace {
+            request = request.header(TRACEPARENT, trace);
         }
         let mut response = request.send().await?;
         let body = read_body(&mut response, LONGEST_REPLY).await?;

@@ -2,6 +2,8 @@
 //!
 //! Any failure ends the session, and the next starts again from the store.
 
+mod assignment;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::atomic::Ordering;
@@ -13,7 +15,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::context::{Change, Context};
+use super::context::Context;
 use super::pipeline::{Flight, Item, Load};
 use super::status::PartitionStatus;
 use super::survey::Offsets;
@@ -161,66 +163,6 @@ impl<'a> Session<'a> {
         if take(&mut self.has_problem) {
             self.shared.report_consumer(self.number, None);
         }
-    }
-
-    /// Subscribes by name. Given a pattern, librdkafka would read it as POSIX does, where `\d` is a letter.
-    fn follow_topics(&mut self) -> Result<(), Failure> {
-        let topics = self.shared.topics.lock().clone();
-        self.check_ids(&topics)?;
-        let named = self.shared.subscriptions.iter().filter(|entry| entry.pattern.is_none());
-        let wanted: BTreeSet<String> = named.map(|entry| entry.text.clone()).chain(topics.0.into_keys()).collect();
-        if wanted != self.subscribed {
-            match wanted.is_empty() {
-                true => self.consumer.unsubscribe(),
-                false => self.consumer.subscribe(&wanted.iter().map(String::as_str).collect::<Vec<_>>())?,
-            }
-            self.subscribed = wanted;
-        }
-        Ok(())
-    }
-
-    fn check_ids(&self, newer: &TopicIds) -> Result<(), Failure> {
-        self.ids.replaced_in(newer).map_or(Ok(()), |topic| Err(format!("topic {topic:?} was created again").into()))
-    }
-
-    fn follow_group(&mut self) -> Result<(), Failure> {
-        let Some(mut change) = self.consumer.context().change.lock().clone() else { return Ok(()) };
-        let elements = change.partitions.elements();
-        let partitions: Vec<Partition> =
-            elements.iter().map(|found| (found.topic().to_owned(), found.partition())).collect();
-        // So that whoever reads these partitions next finds their positions current.
-        self.flush();
-        if change.gained {
-            change = Change { gained: true, partitions: list(self.gain(partitions)?)? };
-        } else {
-            // A pause would outlast the assignment.
-            self.consumer.resume(&change.partitions)?;
-            for (topic, number) in partitions {
-                if let Some(cursors) = self.cursors.get_mut(&topic) {
-                    cursors.remove(&number);
-                }
-            }
-            self.cursors.retain(|_, cursors| !cursors.is_empty());
-            self.ids.0.retain(|topic, _| self.cursors.contains_key(topic));
-        }
-        change.answer(self.consumer)?;
-        *self.consumer.context().change.lock() = None;
-        self.recover();
-        self.publish();
-        Ok(())
-    }
-
-    fn gain(&mut self, partitions: Vec<Partition>) -> Result<Offsets, Failure> {
-        let ids = self.shared.identify(&partitions)?;
-        self.check_ids(&ids)?;
-        let offsets = self.shared.resume_at(partitions, &ids)?;
-        self.ids.0.extend(ids.0);
-        for ((topic, number), &next) in &offsets {
-            let is_plain = self.shared.subscriptions.iter().any(|entry| entry.is_plain && entry.covers(topic));
-            let cursor = Cursor { is_plain, read: next, sent: next, stored: next, committed: None, blocked: None };
-            self.cursors.entry(topic.clone()).or_default().insert(*number, cursor);
-        }
-        Ok(offsets)
     }
 
     fn unblock(&mut self) -> KafkaResult<()> {

@@ -211,6 +211,7 @@ def test_a_full_backlog_pauses_only_its_partition_and_loses_nothing(consume, kaf
         lambda: [partition["paused"] for partition in kafka_status(node)["partitions"]] == [True, False], "the pause"
     )
     consistently(lambda: len(node.runs("test.jobs")) == 3, "the limit", seconds=1)
+    assert node.log.count("backlog is full") == 1, "a run that is tried again keeps its place"
     receiver.on("/", Reply(204))
     node.wait_for_runs("test.jobs", count=5)
     assert started(receiver, 5) == alone(*"abcde")

@@ -39,6 +39,8 @@ pub struct Backlog {
     reports: Vec<Report>,
     offers: u64,
     bytes: usize,
+    /// Lanes that fell below their limit, perhaps only while a run was taken out and put back.
+    eased: Vec<Arc<str>>,
     surveyed_at: Duration,
 }
 
@@ -57,6 +59,7 @@ impl Backlog {
             reports: Vec::new(),
             offers: 0,
             bytes: 0,
+            eased: Vec::new(),
             surveyed_at: Duration::ZERO,
         }
     }
@@ -77,12 +80,21 @@ impl Backlog {
             Letter::HandOver(shards, in_flight) => {
                 let _ = in_flight.send(self.drop_shards(&shards, false));
             }
-            Letter::ForgetReported => self.parcels.retain(|_, parcel| !matches!(parcel.stage, Stage::Reported)),
+            Letter::ForgetReported => {
+                let reported = self.parcels.iter().filter(|(_, parcel)| matches!(parcel.stage, Stage::Reported));
+                for number in reported.map(|(&number, _)| number).collect::<Vec<_>>() {
+                    self.remove(number);
+                }
+            }
         }
     }
 
     /// Sends what can be sent. Returns how long until more can be.
     pub fn work(&mut self) -> Duration {
+        for name in self.eased.drain(..) {
+            let pending = self.lanes.get(&name).map_or(0, |lane| lane.pending);
+            self.node.full_lanes.set(&name, pending >= self.node.settings.most_pending);
+        }
         if !self.reports.is_empty() {
             self.node.mailbox.report(self.reports.drain(..));
         }
@@ -164,8 +176,10 @@ impl Backlog {
         let lane = self.lane(name);
         let was_full = lane.pending >= most;
         lane.pending = lane.pending.saturating_add_signed(change);
-        if was_full != (lane.pending >= most) {
-            self.node.full_lanes.set(name, !was_full);
+        match (was_full, lane.pending >= most) {
+            (false, true) => self.node.full_lanes.set(name, true),
+            (true, false) => self.eased.push(name.clone()),
+            _ => {}
         }
     }
 

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use downbeat_core::run::RunState;
+
 use super::Backlog;
 use crate::courier::attempt::{Attempt, Finished, Outcome};
 use crate::courier::lane::ENDINGS_LANE;
@@ -60,7 +62,8 @@ impl Backlog {
         parcel.stage = Stage::Reported;
         match outcome {
             Outcome::Report(report) => {
-                if parcel.pending_since.take().is_some() {
+                // A run that will be tried again keeps its place in the backlog meanwhile.
+                if parcel.pending_since.take_if(|_| report.run.state != RunState::Pending).is_some() {
                     let name = parcel.lane.clone();
                     self.count_pending(&name, -1);
                 }

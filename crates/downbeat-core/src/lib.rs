@@ -4,6 +4,7 @@ pub mod calendar;
 pub mod cron;
 pub mod definition;
 pub mod event;
+pub mod execution_query;
 pub mod expr;
 pub mod fields;
 pub mod firing;

@@ -5,16 +5,17 @@ use std::collections::HashMap;
 use actix_web::HttpResponse;
 use actix_web::web::Data;
 use downbeat_core::definition::{ConductorForm, RequestForm};
+use downbeat_core::execution_query::{self, ExecutionQuery};
 use downbeat_core::run::{Cause, RunState};
 use downbeat_core::run_id::RunId;
 use downbeat_core::schedule::Timer;
-use downbeat_engine::store::query::{ExecutionSearch, ExecutionSort, Hits};
+use downbeat_engine::store::query::{ExecutionSearch, ExecutionSort, Hits, Wanted};
 use downbeat_engine::store::{Reader, Refusal, StoredRun};
 use serde::Serialize;
 
 use super::error::Reply;
 use super::params::Params;
-use super::{query, searching, views};
+use super::{searching, views};
 use crate::access::Caller;
 use crate::app::App;
 use crate::problem::Problem;
@@ -49,9 +50,11 @@ struct Execution<'a> {
 }
 
 pub async fn search(caller: Result<Caller, Problem>, app: Data<App>, params: Params) -> Reply {
-    let mut search = ExecutionSearch::default();
-    search.schedules.scope = caller?.scope;
-    query::read(params.text("query").unwrap_or_default(), &mut search).map_err(|error| error.within("query"))?;
+    let scope = caller?.scope;
+    let ExecutionQuery { names, workflows, workflow_part, states, id, after, before } =
+        execution_query::read(params.text("query").unwrap_or_default()).map_err(|error| error.within("query"))?;
+    let schedules = Wanted { names, workflows, workflow_part, scope, ..Wanted::default() };
+    let mut search = ExecutionSearch { schedules, states, id, after, before };
     match params.part("freeText").map(|text| (text.parse::<RunId>(), text)) {
         Some((Ok(id), _)) if search.id.is_none_or(|other| other == id) => search.id = Some(id),
         other => search.schedules.either_part = other.map(|(_, text)| text),

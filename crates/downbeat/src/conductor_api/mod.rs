@@ -4,7 +4,6 @@ mod error;
 mod executions;
 mod operate;
 mod params;
-mod query;
 mod schedules;
 mod tags;
 mod views;

@@ -1,16 +1,16 @@
-//! The `query` of the execution search: clauses joined by `AND`, in the spellings of all Conductor's clients.
+//! The `query` of Conductor's execution search: clauses joined by `AND`, in the spellings of all Conductor's clients.
 
 use std::collections::BTreeSet;
 
-use downbeat_core::run::RunState::{self, *};
-use downbeat_core::{Invalid, Time, fields};
-use downbeat_engine::store::query::ExecutionSearch;
+use crate::run::RunState::{self, *};
+use crate::run_id::RunId;
+use crate::{Invalid, Time, fields};
 
 const FIELDS: [&str; 8] =
     ["scheduleName", "workflowName", "workflowType", "state", "status", "executionId", "scheduledTime", "startTime"];
 
 /// A run's state, and whether it must have started, or must not have.
-type Selection = (RunState, Option<bool>);
+pub type Selection = (RunState, Option<bool>);
 
 /// Conductor's three states, then Downbeat's and the workflow statuses that Conductor's command line offers.
 const STATES: [(&str, &[Selection]); 13] = [
@@ -29,11 +29,26 @@ const STATES: [(&str, &[Selection]); 13] = [
     ("PAUSED", &[]),
 ];
 
+/// What a query asks for. A field that it does not name is nothing.
+#[derive(Debug, Default)]
+pub struct ExecutionQuery {
+    pub names: Option<BTreeSet<String>>,
+    pub workflows: Option<BTreeSet<String>>,
+    /// In lower case.
+    pub workflow_part: Option<String>,
+    pub states: Option<Vec<Selection>>,
+    pub id: Option<RunId>,
+    /// Exclusive bounds on the slot.
+    pub after: Option<Time>,
+    pub before: Option<Time>,
+}
+
 /// Lists given twice for one field add up, as they do on Conductor.
-pub fn read(query: &str, search: &mut ExecutionSearch) -> Result<(), Invalid> {
+pub fn read(query: &str) -> Result<ExecutionQuery, Invalid> {
+    let mut search = ExecutionQuery::default();
     for clause in query.split(" AND ").map(str::trim).filter(|clause| !clause.is_empty() && *clause != "*") {
         let Some((field, operator, value)) = split(clause) else {
-            search.schedules.names.get_or_insert_default().insert(clause.to_owned());
+            search.names.get_or_insert_default().insert(clause.to_owned());
             continue;
         };
         let values = || -> BTreeSet<String> {
@@ -42,11 +57,9 @@ pub fn read(query: &str, search: &mut ExecutionSearch) -> Result<(), Invalid> {
         };
         let time = || fields::integer(&value.into(), i64::MIN + 1..=i64::MAX - 1).map_err(|error| error.within(field));
         match (field, operator) {
-            ("scheduleName", "IN" | "=") => search.schedules.names.get_or_insert_default().extend(values()),
-            ("workflowName", "=") => search.schedules.workflow_part = Some(unquoted(value).to_lowercase()),
-            ("workflowName" | "workflowType", "IN" | "=") => {
-                search.schedules.workflows.get_or_insert_default().extend(values())
-            }
+            ("scheduleName", "IN" | "=") => search.names.get_or_insert_default().extend(values()),
+            ("workflowName", "=") => search.workflow_part = Some(unquoted(value).to_lowercase()),
+            ("workflowName" | "workflowType", "IN" | "=") => search.workflows.get_or_insert_default().extend(values()),
             ("state" | "status", "IN" | "=") => {
                 for word in values() {
                     search.states.get_or_insert_default().extend(fields::choice("state", &word, &STATES)?);
@@ -54,7 +67,7 @@ pub fn read(query: &str, search: &mut ExecutionSearch) -> Result<(), Invalid> {
             }
             ("executionId", "=") => match unquoted(value).parse() {
                 Ok(id) => search.id = Some(id),
-                Err(_) => search.schedules.workflows = Some(BTreeSet::new()),
+                Err(_) => search.workflows = Some(BTreeSet::new()),
             },
             ("scheduledTime" | "startTime", ">" | ">=") => {
                 search.after = search.after.max(Some(Time::from_millis(time()? - i64::from(operator == ">="))));
@@ -70,7 +83,7 @@ pub fn read(query: &str, search: &mut ExecutionSearch) -> Result<(), Invalid> {
             _ => return Err(Invalid::unknown("field", field, &FIELDS)),
         }
     }
-    Ok(())
+    Ok(search)
 }
 
 /// The field, the operator and the value, unless the clause is a bare name.

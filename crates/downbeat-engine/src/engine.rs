@@ -57,6 +57,7 @@ impl Engine {
             full_lanes: Arc::new(FullLanes::default()),
             tenure: Default::default(),
             on_hold: Default::default(),
+            inbox_is_full: Default::default(),
             armed: Default::default(),
             leaving: Default::default(),
             stopped: Default::default(),

@@ -1,6 +1,7 @@
 //! Where events come in, from HTTP and from Kafka. Matching happens here, on the caller's thread.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use downbeat_core::event::Event;
 use downbeat_store::StoreError;
@@ -22,16 +23,17 @@ impl Intake {
         filters.prepare(event)
     }
 
-    /// Whether it is for a schedule whose target has a full backlog.
+    /// Whether it is for a schedule whose target has a full backlog, or whose holders have fallen as far behind.
     pub fn is_blocked(&self, prepared: &Prepared) -> bool {
         self.blocked_at(prepared).is_some()
     }
 
     pub(crate) fn blocked_at<'a>(&self, prepared: &'a Prepared) -> Option<&'a str> {
+        let inbox_is_full = self.0.inbox_is_full.load(SeqCst);
         let has_conductor = self.0.settings.conductor.is_some();
         prepared
             .schedules()
-            .find(|revision| self.0.full_lanes.holds(&revision.schedule, has_conductor))
+            .find(|revision| inbox_is_full || self.0.full_lanes.holds(&revision.schedule, has_conductor))
             .map(|full| &*full.schedule.name)
     }
 

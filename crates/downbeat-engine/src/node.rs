@@ -24,6 +24,7 @@ pub struct Node {
     pub full_lanes: Arc<FullLanes>,
     pub tenure: Tenure,
     pub on_hold: AtomicBool,
+    pub inbox_is_full: AtomicBool,
     /// Its schedules have been armed.
     pub armed: AtomicBool,
     pub leaving: AtomicBool,

@@ -12,6 +12,7 @@ use downbeat_core::target::Target;
 
 use super::events::{Filters, Joins};
 use super::holding::{Holding, Loaded, RunScan};
+use super::mail::InboxGauge;
 use super::run_log::RunLog;
 use crate::error::{Result, StoreError};
 use crate::sql::Sql;
@@ -27,7 +28,7 @@ pub struct LedgerSettings {
     pub has_conductor: bool,
     /// Holds every start from the outset, until an operator releases them.
     pub start_on_hold: bool,
-    /// Runs that may wait for their turn at one schedule.
+    /// Runs that may wait for their turn at one schedule, and events that may wait for their shards' holders.
     pub most_queued: u32,
     /// Events that may wait at one schedule on one node.
     pub most_waiting: usize,
@@ -88,6 +89,7 @@ pub struct Books {
     pub run_scan: Option<RunScan>,
     pub next_to_sweep: Shard,
     pub has_own_mail: bool,
+    pub inbox: InboxGauge,
     pub filters: Arc<Filters>,
     pub on_hold: bool,
     pub stepped_until: Time,
@@ -113,6 +115,7 @@ impl Books {
             run_scan: None,
             next_to_sweep: Shard(0),
             has_own_mail: false,
+            inbox: InboxGauge::default(),
             filters: Arc::new(Filters::none()),
             on_hold: false,
             stepped_until: Time::MIN,

@@ -2,6 +2,8 @@
 //!
 //! A holder deletes what it handles. It keeps no cursor, which would skip a row that committed late.
 
+use std::time::Duration;
+
 use downbeat_core::Time;
 use downbeat_core::event::Event;
 use downbeat_core::key::{ScheduleKey, Shard};
@@ -14,10 +16,19 @@ use crate::error::Result;
 use crate::sql::params;
 use crate::tables::schedules;
 
+const WEIGH_AGAIN_AFTER: Duration = Duration::from_millis(500);
 const MOST_ROWS: usize = 2000;
 const MOST_WEIGHT: usize = 8000;
 /// Large events weigh more, or a backlog of them would be more than one transaction can ever take.
 const BYTES_PER_WEIGHT: usize = 2048;
+
+#[derive(Default)]
+pub struct InboxGauge {
+    is_full: bool,
+    /// The weight that this node has added since it last looked.
+    sent_since: usize,
+    weighed_at: Time,
+}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -57,10 +68,28 @@ impl Ledger {
         self.books.has_own_mail
     }
 
+    /// Whether so much is waiting for shards' holders that no more events should be taken.
+    pub fn inbox_is_full(&self) -> bool {
+        self.books.inbox.is_full
+    }
+
+    /// Only a node that sends much needs to know, and the sum reads the whole table, so it is seldom asked for.
+    fn weigh_inbox(&mut self) -> Result<()> {
+        let (most, now) = (self.books.settings.most_queued as usize, (self.books.settings.node_clock)());
+        let inbox = &mut self.books.inbox;
+        let is_recent = (inbox.weighed_at..inbox.weighed_at + WEIGH_AGAIN_AFTER).contains(&now);
+        if inbox.sent_since > most / 10 || (inbox.is_full && !is_recent) {
+            let total = self.sql.value::<usize>("SELECT CAST(coalesce(sum(weight), 0) AS BIGINT) FROM inbox", &[])?;
+            *inbox = InboxGauge { is_full: total.is_some_and(|total| total >= most), sent_since: 0, weighed_at: now };
+        }
+        Ok(())
+    }
+
     /// Notices what other nodes have changed, and handles a batch of mail. Returns whether more may be waiting.
     pub fn poll(&mut self) -> Result<bool> {
         self.books.refresh(&mut self.sql, &mut self.joins)?;
         self.books.has_own_mail = false;
+        self.weigh_inbox()?;
         let select = "SELECT i.id, i.shard, i.weight FROM inbox i JOIN shards s ON s.shard = i.shard WHERE s.node = $1 ORDER BY i.id LIMIT $2";
         let mut rows: Vec<(i64, Shard, usize)> =
             self.sql
@@ -129,7 +158,9 @@ impl Work<'_> {
         self.outcome.mailed_itself = mail.keys().any(|&shard| self.books.holding(shard).is_some());
         let rows = mail.iter().map(|(&shard, mail)| {
             let json = serde_json::to_string(mail).expect("mail has only plain fields");
-            params![self.books.numbers.number(self.now), shard, mail.weight().max(json.len() / BYTES_PER_WEIGHT), json]
+            let weight = mail.weight().max(json.len() / BYTES_PER_WEIGHT);
+            self.books.inbox.sent_since += weight;
+            params![self.books.numbers.number(self.now), shard, weight, json]
         });
         self.sql.bulk("INSERT INTO inbox {values $1, $2, $3, $4}", rows)
     }

@@ -24,6 +24,7 @@ on_both_stores!(
     halves_and_copies_at_different_nodes_join_once,
     a_redelivery_after_a_change_of_key_is_still_a_duplicate,
     nodes_that_start_together_migrate_once,
+    a_holder_that_falls_behind_stops_the_intake_until_it_catches_up,
     nodes_that_join_together_get_different_numbers,
 );
 
@@ -221,4 +222,20 @@ fn nodes_that_join_together_get_different_numbers(world: World) {
         assert_eq!(leases.each_ref().map(Lease::number), [0, 1, 2, 3]);
         leases.iter_mut().for_each(|lease| lease.leave().unwrap());
     }
+}
+
+fn a_holder_that_falls_behind_stops_the_intake_until_it_catches_up(world: World) {
+    world.database.set_time(at("10:00:00"));
+    let mut nodes = [(); 2].map(|()| TestNode::start(&world.database, |settings| settings.most_queued = 20));
+    let each = document("each", json!({ "on": { "one": { "with": { "type": "paid" } } } }), json!({}));
+    nodes[0].apply(&each.to_string()).unwrap();
+    settle_down(&mut nodes);
+    let batch = nodes[0].batch(&(0..100).map(|n| event("paid", &n.to_string(), json!({}))).collect::<Vec<_>>());
+    nodes[0].ledger.intake(&[batch]).unwrap();
+    nodes[0].work().unwrap();
+    assert!(nodes[0].ledger.inbox_is_full());
+    nodes[1].work().unwrap();
+    world.database.set_time(at("10:00:01"));
+    nodes[0].work().unwrap();
+    assert_eq!((nodes[0].ledger.inbox_is_full(), tickets(&nodes)), (false, 100));
 }

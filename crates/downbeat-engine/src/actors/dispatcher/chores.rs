@@ -12,6 +12,9 @@ const SWEEP_PAUSE: Duration = Duration::from_secs(1);
 /// They take one part in so many of the time at most.
 const SWEEP_SHARE: u32 = 200;
 
+/// Loading takes hundreds of small steps, and on a busy node must not wait a whole cycle for each.
+const LOADING_SLICE: Duration = Duration::from_millis(25);
+
 pub struct Chores {
     poll: bool,
     advance_joins: bool,
@@ -86,7 +89,10 @@ impl Dispatcher {
 
     pub(super) fn load_shards(&mut self) -> Step {
         if self.ledger.is_loading() {
-            self.ledger.load_some()?;
+            let began = Instant::now();
+            while self.ledger.is_loading() && began.elapsed() < LOADING_SLICE {
+                self.ledger.load_some()?;
+            }
             return Ok(true);
         }
         if self.share.complete && !std::mem::replace(&mut self.chores.announced_armed, true) {

@@ -87,6 +87,7 @@ impl Dispatcher {
     fn pass_on(&mut self, reported: Vec<i64>) {
         let (effects, node) = (self.ledger.take_effects(), &*self.node);
         node.on_hold.store(self.ledger.is_on_hold(), SeqCst);
+        node.inbox_is_full.store(self.ledger.inbox_is_full(), SeqCst);
         if node.filters.read().version != self.ledger.filters().version {
             *node.filters.write() = self.ledger.filters().clone();
         }

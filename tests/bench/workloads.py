@@ -43,9 +43,9 @@ def apply_all(node: Node, definitions: Iterable[Json]) -> None:
         apply_batch(node, body)
 
 
-def send_all(node: Node, events: Iterable[Json]) -> None:
+def send_all(node: Node, events: Iterable[Json], batch: int = 1000) -> None:
     """Waits whenever the node says that it is full, for ten minutes at most."""
-    for body in in_batches(events, 1000):
+    for body in in_batches(events, batch):
         for _ in range(3000):
             reply = node.http.post("/api/v1/events", content=body, headers={"Content-Type": BATCH_OF_EVENTS})
             if reply.status_code != 429:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from bench.scenarios import bursts, cluster, conductor, events, interfaces, join, timers
+from bench.scenarios import bursts, cluster, conductor, events, interfaces, join, shapes, timers
 from bench.trial import STORES, Results, Trial
 
 
@@ -26,6 +26,7 @@ SCENARIOS = {
     "kafka-latency": Scenario(events.kafka_latency, 1000),
     "filters": Scenario(events.filters, 10_000, ["sqlite"]),
     "waiting-events": Scenario(events.waiting_events, 1_000_000, ["sqlite"]),
+    "shapes": Scenario(shapes.shapes, 50_000),
     "workflows": Scenario(bursts.workflows, 50_000),
     "waiting-runs": Scenario(events.waiting_runs, 100_000, ["sqlite"]),
     "conductor": Scenario(conductor.starts, 1000, ["sqlite", "start-api", *conductor.OWN_SCHEDULER]),

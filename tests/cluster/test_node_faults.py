@@ -49,6 +49,22 @@ def test_a_node_that_falls_silent_inside_a_statement_does_not_keep_its_locks(clu
         silent.close()
 
 
+def test_a_node_that_can_renew_its_lease_but_not_record_gives_up_its_shards(start_node, database):
+    role = f"limited_{database.rpartition('/')[2]}"
+    sql(database, f"create role {role} login in role postgres")
+    healthy = start_node(store=database)
+    limited = start_node(store=database.replace("://postgres", f"://{role}"))
+    cluster = Cluster([healthy, limited]).wait_balanced()
+
+    sql(database, f"alter role {role} connection limit 0")
+    writer = "select pg_terminate_backend(pid) from pg_stat_activity where usename = %s and query like '%%FROM inbox%%'"
+    eventually(lambda: sql(database, writer, role), "the writer's connection")
+
+    Cluster([healthy]).wait_balanced()
+    sql(database, f"alter role {role} connection limit -1")
+    cluster.wait_balanced()
+
+
 def test_a_rolling_restart_misses_no_slot(start_cluster, database, receiver):
     # No lease runs out in this test, however busy the machine, so only a handover can move a shard.
     cluster = start_cluster(database, "--lease", "5m")

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use downbeat_core::time::millis;
 use downbeat_store::{Lease, Share, StoreError};
@@ -41,10 +41,15 @@ impl Keeper {
 
     /// Goes on until the node has stopped. Unpark the thread to make it look at once.
     pub fn run(mut self) {
-        let (node, mut failing) = (self.node.clone(), false);
+        let (node, mut failing, mut recorded_at) = (self.node.clone(), false, Instant::now());
         while !node.stopped.load(SeqCst) {
-            // Nobody can take a file's shards, so its lease needs no renewing.
-            if !node.store.is_exclusive() || node.leaving.load(SeqCst) {
+            // A round that fails too means that the database is away for everyone, and nobody would do better.
+            if failing || node.metrics.store_up.get() == 1 {
+                recorded_at = Instant::now();
+            }
+            // A node that alone cannot record lets its lease run out. Nobody can take a file's shards.
+            let is_renewing = !node.store.is_exclusive() && recorded_at.elapsed() < node.settings.lease;
+            if is_renewing || node.leaving.load(SeqCst) {
                 match self.round() {
                     Ok(share) => {
                         failing = false;

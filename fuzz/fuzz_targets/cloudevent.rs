@@ -26,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(&str, &[u8])>, &[u8])| {
     for event in read_http(headers.iter().copied(), body, DEFAULT_MAX_BYTES).into_iter().flatten().chain(from_kafka) {
         let again = Event::from_json(event.json().as_bytes()).unwrap();
         assert_eq!((&again, again.fingerprint()), (&event, event.fingerprint()));
-        assert!(event.binary().http_headers().len() >= REQUIRED.len());
+        event.binary().each_http_header(|name, value| assert!(!format!("{name}{value}").contains(char::is_control)));
         TRIGGER.test(&event);
         TRIGGER.input(&[event.json()]);
     }

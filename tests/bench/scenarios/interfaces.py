@@ -1,8 +1,10 @@
 """The APIs, the console and the command line."""
 
+import contextlib
 import html
 import json
 import re
+import sqlite3
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,18 +13,17 @@ from pathlib import Path
 
 from bench.figures import percentiles
 from bench.trial import Result, Results, Trial
-from bench.workloads import Ticks, apply_all, apply_batch, dormant_schedules, in_batches, on_one, order_event, send_all
+from bench.workloads import Ticks, apply_all, apply_batch, dormant_schedules, in_batches
 from bench.wrk import UNIQUE, post_load
-from harness import Node, downbeat, schedule
+from harness import Node, downbeat, schedule, sql
 
 RUNS_PER_SCHEDULE = 10
-HISTORY_PER_SCHEDULE = 1000
 API_READS = (
     "/api/v1/schedules",
     "/api/v1/schedules/dormant-0",
     "/api/v1/runs",
     "/api/v1/runs?state=failed",
-    "/api/v1/runs?schedule=test.busy-0",
+    "/api/v1/runs?schedule=dormant-0",
     "/api/v1/correlations",
     "/api/v1/cluster",
     "/api/scheduler/schedules/search",
@@ -31,7 +32,7 @@ API_READS = (
     "/api/scheduler/schedules/search?freeText=absent",
     "/api/scheduler/search/executions",
     "/api/scheduler/search/executions?query=state IN (FAILED)",
-    "/api/scheduler/search/executions?freeText=busy-7",
+    "/api/scheduler/search/executions?freeText=mant-77777",
     "/metrics",
 )
 
@@ -73,14 +74,34 @@ def console_pages(node: Node) -> list[str]:
     return pages
 
 
+def write_history(store: str, schedules: int) -> None:
+    """A run of every schedule for each of the last days, one in a hundred failed. Real ones would take many minutes."""
+    statements = [f"update tallies set runs = runs + {schedules * RUNS_PER_SCHEDULE} where node = 0"]
+    for days_ago in range(RUNS_PER_SCHEDULE, 0, -1):
+        at = f"({int(time.time() - (days_ago - 0.5) * 86_400) * 1000} + n / 100)"
+        statements.append(
+            f"""insert into runs (id, salt, schedule, revision, shard, cause, scheduled_at, state, due_at, started_at,
+                ended_at, attempts, version, tracked, reason)
+            select {at} * {1 << 21} + n % 100 * 256, n, key, revision, key >> 40, 0, {at},
+                case when n % 100 = {days_ago} then 3 else 2 end, {at}, {at} + 2, {at} + 5, 1, 1, 0,
+                case when n % 100 = {days_ago} then 'the target answered 400 Bad Request' end
+            from (select key, revision, row_number() over (order by key) as n from schedules) as numbered"""
+        )
+    for statement in statements:
+        if store.startswith("postgres://"):
+            sql(store, statement)
+        else:
+            with contextlib.closing(sqlite3.connect(store, isolation_level=None)) as connection:
+                connection.execute(statement)
+
+
 def reads(trial: Trial) -> Results:
     """With SIZE schedules and ten times as many runs stored: each list, search and console page, and live lateness."""
-    node, runs = trial.node(), RUNS_PER_SCHEDULE * trial.size
-    busy = runs // HISTORY_PER_SCHEDULE + 1  # enough schedules that none of the history is pruned
+    node = trial.node()
     apply_all(node, dormant_schedules(trial.size, trial.sink))
-    apply_all(node, (on_one(f"busy-{n}", f"{trial.sink.url}/history", type=f"kind-{n}") for n in range(busy)))
-    send_all(node, (order_event(f"kind-{number % busy}", number) for number in range(runs)))
-    trial.sink.wait_for(runs, "/history", timeout=1800)
+    node.terminate()
+    write_history(node.store, trial.size)
+    node.start()
     trial.settle()
 
     def read(path: str) -> None:
@@ -89,7 +110,7 @@ def reads(trial: Trial) -> Results:
     ticks = Ticks(node, trial.sink, 20)
     began = time.time()
     for path in (*API_READS, *console_pages(node)):
-        yield {"path": path} | timed(partial(read, path), 5)
+        yield {"path": path} | {"firstMs": timed(partial(read, path), 1)["maxMs"]} | timed(partial(read, path), 5)
     yield {"slots": "live"} | ticks.between(began, time.time())
 
 

@@ -4,6 +4,7 @@ use jaq_core::compile::Undefined;
 use jaq_core::load::parse::{Def, Term};
 use jaq_core::load::{Arena, File, Lexer, Loader, Parser};
 
+use super::comparison::{self, Comparison};
 use super::library::{self, FUNCTIONS, Function};
 use super::meter::Metered;
 use super::roots;
@@ -21,6 +22,7 @@ pub struct Compiled {
     pub text: Box<str>,
     pub plain_path: Option<Box<[String]>>,
     pub roots: Vec<String>,
+    pub comparison: Option<Comparison>,
     /// Those that it uses, in the order in which `filter` takes them.
     pub variables: Box<[Variable]>,
     pub filter: jaq_core::Filter<Metered>,
@@ -51,6 +53,7 @@ pub fn compile(text: &str, variables: &[&str]) -> Result<Compiled, Invalid> {
 fn build(text: &str, offered: &[&str]) -> Result<Compiled, Invalid> {
     let mut body = parse(text)?;
     let plain_path = syntax::plain_path(&body);
+    let comparison = comparison::find(text, &body, |left| parse(left).is_ok());
     let mut roots = Vec::new();
     roots::find(&body, &mut roots);
     let mut needs = Needs::default();
@@ -73,7 +76,7 @@ fn build(text: &str, offered: &[&str]) -> Result<Compiled, Invalid> {
             let first = errors.iter().flat_map(|(_, errors)| errors).next();
             first.map_or_else(Invalid::default, |(name, what)| undefined(name, what, offered))
         })?;
-    Ok(Compiled { text: text.into(), plain_path, roots, variables, filter })
+    Ok(Compiled { text: text.into(), plain_path, roots, comparison, variables, filter })
 }
 
 fn parse(text: &str) -> Result<Term<&str>, Invalid> {

@@ -4,6 +4,7 @@
 //! depth, and charges the work done on it to the [`meter`].
 
 mod arithmetic;
+mod comparison;
 mod compile;
 mod datum;
 mod indexing;
@@ -92,6 +93,11 @@ impl Expr {
     /// The names that it looks up directly in `.`, from left to right.
     pub fn roots(&self) -> &[String] {
         &self.0.roots
+    }
+
+    /// If it starts `LEFT == literal` and goes on, if at all, with `and`: the jq of that left side, and the literal.
+    pub fn leading_comparison(&self) -> Option<(&str, &Datum)> {
+        self.0.comparison.as_ref().map(|comparison| (&*comparison.left, &comparison.literal))
     }
 
     pub fn uses_variable(&self, name: &str) -> bool {

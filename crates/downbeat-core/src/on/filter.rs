@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 use super::correlate::Correlation;
 use super::keys::{NameSet, name_set};
-use super::view::{View, datum};
+use super::view::View;
 use crate::event::raw;
-use crate::expr::{Expr, Ration};
+use crate::expr::{Datum, Expr, Ration};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Filter {
@@ -31,7 +31,7 @@ pub(super) struct Condition {
     pub test: Test,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Subject {
     Attribute(String),
     /// A path in the payload. Empty for the payload itself.
@@ -98,8 +98,21 @@ impl Filter {
 }
 
 impl Condition {
-    pub fn is_expression(&self) -> bool {
-        matches!(self.test, Test::Holds(_) | Test::HoldsForEnvelope(_) | Test::HoldsForData(_))
+    pub fn expression(&self) -> Option<&Expr> {
+        match &self.test {
+            Test::Holds(expr) | Test::HoldsForEnvelope(expr) | Test::HoldsForData(expr) => Some(expr),
+            _ => None,
+        }
+    }
+
+    /// What its expression runs on, where that is one value and can be read.
+    pub fn sole_input(&self, view: &View) -> Option<Datum> {
+        match (&self.subject, &self.test) {
+            (_, Test::HoldsForData(_)) if view.members().get("data").is_some() => None,
+            (_, Test::HoldsForData(_) | Test::HoldsForEnvelope(_)) => view.envelope().ok(),
+            (Subject::Attribute(name), _) => view.event.attribute(name).map(|text| (*text).into()),
+            (Subject::Field(path), _) => view.field_value(path)?.ok(),
+        }
     }
 
     fn passes(&self, view: &View, record: &mut dyn FnMut(&str)) -> Result<bool, String> {
@@ -111,8 +124,9 @@ impl Condition {
                 (Some(json), Test::Equals(expected)) => Ok(raw::canonical(json) == *expected),
                 (None | Some("null"), _) => Ok(false),
                 (Some(json), Test::IsObject) => Ok(json.starts_with('{')),
-                (Some(_), Test::Holds(expr)) if path.is_empty() => view.holds(expr, &view.payload()?),
-                (Some(json), Test::Holds(expr)) => view.holds(expr, &datum(json)?),
+                (Some(_), Test::Holds(expr)) => {
+                    view.holds(expr, &view.field_value(path).transpose()?.unwrap_or_default())
+                }
                 (Some(_), Test::HoldsForData(expr)) => holds_for_data(expr, view, record),
                 (Some(json), test) => raw::string(json).map_or(Ok(false), |text| test.text(&text, view)),
             },

@@ -2,6 +2,7 @@
 //!
 //! Every filter is filed in a tree under its literal conditions, one level for each. An event walks down by its own
 //! attributes and fields, so the cost follows the event and the filters it nearly matches, not the number of filters.
+//! Below its literals, a filter whose expression starts with a comparison is filed under that too.
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::filter::Subject;
+use super::probe::{Probe, ProbeKey};
 use super::view::View;
 use super::{EventTrigger, Verdict};
 use crate::event::{Event, raw};
@@ -59,6 +61,8 @@ type ByValue = FxHashMap<String, Index>;
 pub(super) struct Index {
     /// The triggers with a filter whose literals all lie on the way here.
     triggers: Vec<usize>,
+    /// The same, for those whose first expression starts with a comparison.
+    probes: FxHashMap<ProbeKey, Probe>,
     attributes: FxHashMap<String, ByValue>,
     /// By the first step of the path, then by the whole path.
     fields: FxHashMap<String, FxHashMap<Vec<String>, ByValue>>,
@@ -72,7 +76,10 @@ impl Index {
                 let mut literals: Vec<_> = filter.literals().collect();
                 literals.sort();
                 let leaf = literals.into_iter().take(MAX_LEVELS).fold(&mut root, Index::child);
-                leaf.triggers.push(number);
+                let first_expression = filter.conditions.iter().find(|condition| condition.expression().is_some());
+                if !first_expression.is_some_and(|condition| Probe::file(&mut leaf.probes, condition, number)) {
+                    leaf.triggers.push(number);
+                }
             }
         }
         root
@@ -98,6 +105,7 @@ impl Index {
 
     fn walk(&self, view: &View, found: &mut Candidates) {
         found.extend_from_slice(&self.triggers);
+        self.probes.values().for_each(|probe| probe.add_candidates(view, found));
         if !self.attributes.is_empty() {
             let children = view.event.attributes().filter_map(|(name, value)| self.attributes.get(name)?.get(value));
             children.for_each(|child| child.walk(view, found));

@@ -14,6 +14,7 @@ mod matcher;
 mod options;
 mod parse;
 mod pool;
+mod probe;
 #[cfg(test)]
 mod tests;
 mod view;

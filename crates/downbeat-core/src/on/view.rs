@@ -30,6 +30,11 @@ impl<'a> View<'a> {
         rest.iter().try_fold(self.members().get(first)?, |json, name| Members::of(json)?.get(name))
     }
 
+    /// The same, for an expression to run on.
+    pub fn field_value(&self, path: &[String]) -> Option<Result<Datum, String>> {
+        if path.is_empty() { Some(self.payload()) } else { self.field(path).map(datum) }
+    }
+
     pub fn envelope_has(&self, name: &str) -> bool {
         match name {
             "data" => self.event.data().is_some(),

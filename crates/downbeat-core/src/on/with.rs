@@ -34,8 +34,9 @@ impl With<'_> {
                 self.conditions.push(Condition { place, subject: Subject::Attribute(name), test });
             }
         }
-        self.conditions
-            .sort_by_key(|condition| (condition.is_expression(), matches!(condition.subject, Subject::Field(_))));
+        self.conditions.sort_by_key(|condition| {
+            (condition.expression().is_some(), matches!(condition.subject, Subject::Field(_)))
+        });
         Ok(())
     }
 

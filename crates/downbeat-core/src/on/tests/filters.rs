@@ -215,3 +215,39 @@ fn the_index_narrows_thousands_of_filters_to_those_that_can_match() {
         assert_eq!(Vec::from_iter((0..triggers.len()).filter(|&n| hit(&triggers[n], &event).is_some())), expected);
     }
 }
+
+#[test]
+fn comparisons_are_indexed_without_changing_any_verdict() {
+    let forms = [
+        |x: &str| json!({"data": format!("${{ .shop == {x} }}")}),
+        |x: &str| json!({"data": format!("${{ ((.shop) == {x} and .paid) and true }}")}),
+        |x: &str| json!({"data": format!("${{ .data.shop == {x} }}")}),
+        |x: &str| json!({"data": {"shop": format!("${{ . == {x} }}")}}),
+        |x: &str| json!({"data": format!("${{ (.shop | tonumber) % 10 == {x} }}")}),
+        |x: &str| json!({"data": format!("${{ .shop[]? == {x} }}")}),
+        |x: &str| json!({"data": format!("${{ .shop == {x} or .paid }}")}),
+        |x: &str| json!({"data": format!("${{ .paid and .shop == {x} }}")}),
+        |x: &str| json!({"subject": format!("${{ ascii_downcase == {x} }}")}),
+        |x: &str| json!({"subject": format!("${{ .subject # a == 1\n == {x} }}")}),
+    ];
+    let literals = ["0", "1", "1.0", "2", r#""1""#, r#""a==b""#, r#""a\n""#, "true", "null", "9007199254740993"];
+    let with = forms.iter().flat_map(|form| literals.map(form));
+    let triggers: Vec<_> = with.map(|with| trigger(json!({"one": {"with": with}}))).collect();
+    let index = Index::new(triggers.iter());
+    let shops = json!([1, 1.0, -0.0, 12, "1", "a==b", "a\n", true, null, [], [2], [1, 2], {}, 9007199254740993u64]);
+    for shop in shops.as_array().unwrap() {
+        let nested = json!({"shop": 2, "data": {"shop": shop}});
+        for data in [json!({"shop": shop, "paid": true}), json!({"shop": shop}), nested, shop.clone()] {
+            let event = event(json!({"subject": "A==B", "data": data}));
+            let candidates = index.candidates(&View::new(&event));
+            let passed_over = (0..triggers.len()).filter(|number| !candidates.contains(number));
+            let wrongly = passed_over.filter(|&number| !matches!(triggers[number].test(&event), Verdict::Miss));
+            assert_eq!(wrongly.collect::<Vec<_>>(), [0; 0], "{data}");
+        }
+    }
+
+    let by_shop = (0..1000).flat_map(|shop| forms[..4].iter().map(move |form| form(&shop.to_string())));
+    let triggers: Vec<_> = by_shop.map(|with| trigger(json!({"one": {"with": with}}))).collect();
+    let event = event(json!({"data": {"shop": 7}}));
+    assert_eq!(Index::new(triggers.iter()).candidates(&View::new(&event))[..], [28, 29, 30, 31]);
+}

@@ -3,6 +3,7 @@
 //! [`wall`] finds times on a wall clock that never jumps. This module walks a zone's stretches of constant offset,
 //! asks for the wall times in each, and applies [`Dst`] where two stretches meet.
 
+mod clock;
 mod days;
 mod describe;
 mod field;

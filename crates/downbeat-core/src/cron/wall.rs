@@ -1,6 +1,6 @@
 //! Searches and counts on a wall clock that never jumps. Times are seconds since 1970-01-01 00:00 on that clock.
 //!
-//! The `cron` crate finds the time of day. Days are left to [`Days`], since the crate has no `L`, `W` or `#`, cannot
+//! The [`Clock`] finds the time of day. Days are left to [`Days`], since its crate has no `L`, `W` or `#`, cannot
 //! join the two day fields with "or", and ends in 2100.
 
 use std::ops::Range;
@@ -8,22 +8,21 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Datelike, Months, NaiveDate};
 
+use super::clock::{Clock, DAY};
 use super::days::Days;
 use super::field::Set;
 use crate::Invalid;
 use crate::shared::SharedByText;
 
-const DAY: i64 = 86_400;
-
 /// These are most of a cron's memory, and crons that differ only in their days have the same one.
-static CLOCKS: SharedByText<cron::Schedule> = SharedByText::new();
+static CLOCKS: SharedByText<Clock> = SharedByText::new();
 
 pub(super) struct Pattern {
     pub seconds: Set,
     pub minutes: Set,
     pub hours: Set,
     pub days: Days,
-    clock: Arc<cron::Schedule>,
+    clock: Arc<Clock>,
 }
 
 impl Pattern {
@@ -33,8 +32,7 @@ impl Pattern {
             false => set.iter().map(|value| value.to_string()).collect::<Vec<_>>().join(","),
         };
         let daily = format!("{} {} {} * * *", list(seconds, 60), list(minutes, 60), list(hours, 24));
-        let clock = CLOCKS
-            .get(&daily, || daily.parse().map_err(|error: cron::error::Error| Invalid::new(error.to_string())))?;
+        let clock = CLOCKS.get(&daily, || Clock::parse(&daily))?;
         Ok(Pattern { seconds, minutes, hours, days, clock })
     }
 
@@ -42,7 +40,7 @@ impl Pattern {
         let matching_days =
             self.months(&times).flat_map(|(day_zero, days)| days.iter().map(move |day| day_zero + i64::from(day)));
         let mut firsts =
-            matching_days.filter_map(|day| Some(day * DAY + self.time_of_day((times.start - day * DAY).max(0))?));
+            matching_days.filter_map(|day| Some(day * DAY + self.clock.first_from((times.start - day * DAY).max(0))?));
         firsts.next().filter(|first| *first < times.end)
     }
 
@@ -68,13 +66,6 @@ impl Pattern {
             let passed = (first_day - day_zero).max(0) as u32;
             ((day_zero + 1) * DAY < end).then(|| (day_zero, self.days.in_month(month).from(passed)))
         })
-    }
-
-    /// The first matching second of a day that is not before `from`.
-    fn time_of_day(&self, from: i64) -> Option<i64> {
-        const ANY_MIDNIGHT: i64 = 10 * DAY;
-        let found = self.clock.after(&DateTime::from_timestamp(ANY_MIDNIGHT + from - 1, 0)?).next()?;
-        Some(found.timestamp() - ANY_MIDNIGHT).filter(|second| *second < DAY)
     }
 
     /// How many matching seconds of a day come before `second`.

@@ -89,9 +89,17 @@ impl ScheduleState {
         Timetable { schedule, anchor: self.anchor }
     }
 
+    /// Without its [`Extra`] a schedule could break its overlap policy, so an operator must say that it goes on.
+    pub fn pause_for_damage(&mut self) {
+        let reason = "its stored state is damaged: it has forgotten its open runs, catch-ups and backfills";
+        self.paused = true;
+        self.extra =
+            Extra { paused_reason: Some(reason.into()), chain: Some(Chain::Due(self.cursor)), ..Extra::default() };
+    }
+
     /// When the `after` chain next starts a run.
     pub fn chain_due(&self, schedule: &Schedule) -> Option<Time> {
-        let Some(Chain::Due(due)) = self.extra.chain else { return None };
+        let (Some(Chain::Due(due)), Some(_)) = (self.extra.chain, &schedule.after) else { return None };
         Some(due.max(schedule.start.unwrap_or(due))).filter(|&due| schedule.within_bounds(due))
     }
 

@@ -38,8 +38,8 @@ impl Intake {
     }
 
     /// Resolves once the batch is durable. A batch that fails may have been stored, and sending it again is safe.
-    pub fn submit(&self, batch: Batch) -> Reply<(), StoreError> {
-        self.0.mailbox.intake(batch)
+    pub fn submit(&self, batch: impl Into<Arc<Batch>>) -> Reply<(), StoreError> {
+        self.0.mailbox.intake(batch.into())
     }
 
     /// Blocks.

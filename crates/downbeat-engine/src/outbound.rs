@@ -1,10 +1,10 @@
 //! The rules for every call that a user's definition makes: no redirects, an optional allow-list, and never a
 //! link-local address or Downbeat's own listener, whatever a name resolves to.
 
-use std::error::Error;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::Duration;
 
+use downbeat_core::invalid::causes;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Client, Response};
 use url::{Host, Url};
@@ -117,10 +117,6 @@ impl Outbound {
         let same_port = self.listener.is_some_and(|own| Some(own.port()) == url.port_or_known_default());
         Ok(if same_port { &self.same_port_client } else { &self.client })
     }
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
 }
 
 pub(crate) fn is_forbidden(error: &reqwest::Error) -> bool {

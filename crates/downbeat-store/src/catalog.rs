@@ -51,7 +51,7 @@ impl Catalog {
         let loaded = sql.bulk_query(select, missing.into_iter().map(|id| params![id]), |row| {
             let (id, key): (RevisionId, ScheduleKey) = (row.get()?, row.get()?);
             let name = row.text()?;
-            let schedule = definition::load(row.text()?.unwrap_or_default());
+            let schedule = definition::load(row.text().unwrap_or_default().unwrap_or_default());
             let schedule = schedule
                 .inspect_err(|invalid| tracing::error!(schedule = name, %invalid, "a stored definition is unreadable"));
             Ok(schedule.ok().map(|schedule| Arc::new(Revision { id, key, schedule })))

@@ -122,7 +122,8 @@ impl Event {
     }
 
     pub fn attribute(&self, name: &str) -> Option<Cow<'_, str>> {
-        self.attributes().find(|(found, _)| *found == name).map(|(_, value)| Cow::Borrowed(value))
+        let found = self.0.attributes.iter().find(|(found, _)| found.len() == name.len() && self.slice(found) == name);
+        found.map(|(_, value)| Cow::Borrowed(self.slice(value)))
     }
 
     pub fn attributes(&self) -> impl Iterator<Item = (&str, &str)> {

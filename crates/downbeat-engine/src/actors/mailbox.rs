@@ -4,6 +4,7 @@
 //! A schedule is due here once at most, a run has one report at most, and requests past a limit are refused.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
 use actix::{Addr, Message};
@@ -46,7 +47,7 @@ pub struct Queues {
     /// Endings that change nothing else, and can wait while runs are starting.
     pub plain_endings: VecDeque<(Instant, Report)>,
     pub rereads: Vec<(Shard, i64)>,
-    pub intake: Asked<Batch, (), StoreError>,
+    pub intake: Asked<Arc<Batch>, (), StoreError>,
     pub saves: Asked<SaveRequest, Vec<Change>>,
     pub completions: Asked<Completion, StoredRun>,
     pub jobs: VecDeque<Job>,
@@ -141,7 +142,7 @@ impl Mailbox {
         self.post(|queues| queues.rereads.push((shard, number)));
     }
 
-    pub fn intake(&self, batch: Batch) -> Reply<(), StoreError> {
+    pub fn intake(&self, batch: Arc<Batch>) -> Reply<(), StoreError> {
         self.ask(|queues| &mut queues.intake, batch)
     }
 

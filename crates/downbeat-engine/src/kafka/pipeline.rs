@@ -2,10 +2,9 @@
 //!
 //! A batch is sent again until it is stored, and the next waits for it, so a position never passes an unstored record.
 
-use std::mem::take;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use downbeat_core::event::Event;
 use tokio::sync::oneshot::Receiver;
 use tokio::sync::oneshot::error::TryRecvError;
 
@@ -22,9 +21,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Load {
-    /// Kept beside `prepared`, which the store uses up, in case the batch must be sent again.
-    events: Vec<Event>,
-    prepared: Vec<Prepared>,
+    events: Vec<Prepared>,
     unreadable: Vec<Unreadable>,
     tombstones: u64,
     records: usize,
@@ -34,7 +31,7 @@ pub(super) struct Load {
 
 /// What one record turned out to be.
 pub(super) enum Item {
-    Event(Event, Prepared),
+    Event(Prepared),
     Unreadable(Unreadable),
     Tombstone,
 }
@@ -44,10 +41,9 @@ impl Load {
         self.begun.get_or_insert_with(Instant::now);
         self.records += 1;
         match item {
-            Item::Event(event, prepared) => {
-                self.bytes += event.json().len();
-                self.events.push(event);
-                self.prepared.push(prepared);
+            Item::Event(prepared) => {
+                self.bytes += prepared.event.json().len();
+                self.events.push(prepared);
             }
             Item::Unreadable(unreadable) => {
                 self.bytes += unreadable.body.len();
@@ -72,17 +68,18 @@ impl Load {
 
 /// A batch on its way into the store.
 pub(super) struct Flight {
-    load: Load,
+    batch: Arc<Batch>,
+    tombstones: u64,
     pub positions: Offsets,
-    /// The same, under the names that the store has for them.
-    keyed: Offsets,
     reply: Receiver<Result<(), downbeat_store::StoreError>>,
 }
 
 impl Flight {
-    pub fn start(mut load: Load, offsets: Offsets, ids: &TopicIds, shared: &Shared) -> Flight {
-        let (prepared, keyed) = (take(&mut load.prepared), ids.keyed(&offsets));
-        Flight { reply: shared.intake.submit(batch(prepared, &load, &keyed)), load, positions: offsets, keyed }
+    pub fn start(load: Load, offsets: Offsets, ids: &TopicIds, shared: &Shared) -> Flight {
+        let Load { events, unreadable, tombstones, .. } = load;
+        let batch =
+            Arc::new(Batch { events, unreadable, gaps: Vec::new(), positions: positions(&ids.keyed(&offsets)) });
+        Flight { reply: shared.intake.submit(batch.clone()), batch, tombstones, positions: offsets }
     }
 
     /// Whether the batch is stored. With `wait`, false means that an attempt failed and the next has begun.
@@ -95,16 +92,11 @@ impl Flight {
         let result: Result<(), Failure> = reply.map_or(Err("it gave no answer".into()), |result| Ok(result?));
         shared.board.report("store", result.as_ref().err().map(Failure::to_string));
         if result.is_ok() {
-            shared.intake.count_tombstones(self.load.tombstones);
+            shared.intake.count_tombstones(self.tombstones);
             return true;
         }
         shared.sleep(RETRY_PAUSE);
-        let prepared = self.load.events.iter().map(|event| shared.intake.prepare(event.clone())).collect();
-        self.reply = shared.intake.submit(batch(prepared, &self.load, &self.keyed));
+        self.reply = shared.intake.submit(self.batch.clone());
         false
     }
-}
-
-fn batch(events: Vec<Prepared>, load: &Load, offsets: &Offsets) -> Batch {
-    Batch { events, unreadable: load.unreadable.clone(), gaps: Vec::new(), positions: positions(offsets) }
 }

@@ -15,11 +15,16 @@ use tokio::sync::oneshot;
 use super::context::Context;
 use super::settings::{KafkaSettings, check_topic, refusal};
 
-const PRODUCER: [(&str, &str); 7] = [
+const PRODUCER: [(&str, &str); 9] = [
     ("enable.idempotence", "true"),
     ("acks", "all"),
     // Under load a batch fills while the last is in flight, so a short wait costs no throughput.
     ("linger.ms", "2"),
+    // With the default of 1 MB, a broker on a small heap spends more time collecting garbage than storing records.
+    ("batch.size", "262144"),
+    // A broker answers a connection's requests in turn anyway. While it does, librdkafka's thread sleeps only if the
+    // next request is waiting unsent, and otherwise spins.
+    ("max.in.flight.requests.per.connection", "1"),
     // The caller retries from the store. A record that lingered here as well would arrive twice.
     ("message.timeout.ms", "10000"),
     ("topic.metadata.propagation.max.ms", "3000"),

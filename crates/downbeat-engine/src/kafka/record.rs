@@ -31,7 +31,7 @@ pub(super) fn read(message: &BorrowedMessage, topic: &str, is_plain: bool, share
         } else {
             record.read(max_bytes)
         };
-        let item = |event: downbeat_core::event::Event| Item::Event(event.clone(), shared.intake.prepare(event));
+        let item = |event| Item::Event(shared.intake.prepare(event));
         event
             .map(|event| event.map_or(Item::Tombstone, item))
             .map_err(|refusal| (refusal.to_string(), record.remains(max_bytes)))

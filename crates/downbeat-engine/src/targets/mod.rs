@@ -132,7 +132,7 @@ impl Targets {
         } else {
             let start = Start { schedule, run, sent_at: now };
             let sent = match destination {
-                Destination::Http(target) => self.post(target, start).await,
+                Destination::Http(target) => Box::pin(self.post(target, start)).await,
                 Destination::Kafka(target) => self.produce(target, start).await.map(|()| None),
                 _ => Err(Failure::lasting("the target is Conductor, and there is none: set --conductor-url")),
             };

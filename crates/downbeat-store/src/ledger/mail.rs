@@ -15,6 +15,7 @@ use super::{Arm, Ledger, Origin};
 use crate::error::Result;
 use crate::sql::params;
 use crate::tables::schedules;
+use crate::tables::set_aside::SetAside;
 
 const WEIGH_AGAIN_AFTER: Duration = Duration::from_millis(500);
 const MOST_ROWS: usize = 2000;
@@ -110,19 +111,25 @@ impl Ledger {
             let ours: Vec<_> =
                 rows.iter().filter(|&&(_, shard, _)| work.holds(shard)).map(|&(id, ..)| params![id]).collect();
             let delete = "DELETE FROM inbox {using rows} WHERE id = $1 {giving id, shard, mail}";
-            let mut taken: Vec<(i64, Shard, Option<Mail>)> =
-                work.sql.bulk_query(delete, ours, |row| Ok((row.get()?, row.get()?, row.json()?)))?;
+            let mut damaged = Vec::new();
+            let mut taken: Vec<(i64, Shard, Mail)> = work.sql.bulk_query(delete, ours, |row| {
+                let (id, shard, json) = (row.get()?, row.get()?, row.bytes()?.unwrap_or_default());
+                let mail = serde_json::from_slice(json).unwrap_or_else(|error| {
+                    damaged.push(SetAside::unreadable("the inbox", &error.to_string(), json.into()));
+                    Mail::default()
+                });
+                Ok((id, shard, mail))
+            })?;
             taken.sort_unstable_by_key(|&(id, ..)| id);
             let mut all = Mail::default();
             for (_, shard, mail) in taken {
-                let mail = mail.unwrap_or_default();
                 work.changed_runs.extend(mail.runs.into_iter().map(|number| (shard, number, Origin::Announced)));
                 all.schedules.extend(mail.schedules);
                 all.matches.extend(mail.matches);
                 all.events.extend(mail.events);
             }
-            work.rearm(all.schedules)?;
-            joins.take_mail(work, &all.matches, &all.events)
+            work.rearm(std::mem::take(&mut all.schedules))?;
+            joins.take_mail(work, &all, damaged)
         })?;
         Ok(found == MOST_ROWS || weight >= MOST_WEIGHT)
     }

@@ -8,6 +8,7 @@ mod delete;
 mod effects;
 mod endings;
 mod events;
+mod forget;
 mod holding;
 mod mail;
 mod operate_runs;
@@ -96,6 +97,11 @@ impl Ledger {
     /// Counts slots up to `until` as downtime, after a step of the clock or a suspend.
     pub fn note_downtime(&mut self, until: Time) {
         self.books.stepped_until = until;
+    }
+
+    /// Call when nothing is waiting: it spares a later commit the database's housekeeping.
+    pub fn tidy(&mut self) -> Result<()> {
+        self.sql.0.tidy()
     }
 
     /// Call after a panic in any method: drops what was half done, and loads every shard again.

@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use downbeat_core::Time;
 use downbeat_core::key::{RevisionId, ScheduleKey, Shard};
-use downbeat_core::run::Cause;
 use downbeat_core::run_id::RunId;
 
 use super::Ledger;
 use super::work::Work;
 use crate::error::Result;
 use crate::sql::params;
-use crate::tables::run_states::{FAILED, NOT_SUCCEEDED, RUNNING};
+use crate::tables::run_states::{NOT_SUCCEEDED, RUNNING};
 use crate::tables::set_aside::AsideKind;
 
 const BATCH: usize = 2000;
@@ -39,14 +38,6 @@ pub struct Pruner {
     surplus: [i64; 2],
     survey_at: Time,
     recount_at: Time,
-}
-
-struct DeletedRun {
-    number: i64,
-    schedule: ScheduleKey,
-    cause: Cause,
-    slot: Time,
-    has_detail: bool,
 }
 
 impl Pruner {
@@ -88,13 +79,16 @@ impl Ledger {
 impl Work<'_> {
     /// Cuts schedules' histories to their limit. Returns those that it is done with.
     fn trim(&mut self, batch: &[(ScheduleKey, i64)]) -> Result<Vec<ScheduleKey>> {
-        let select = "SELECT id FROM runs WHERE schedule = $1 AND id <= $2 ORDER BY id DESC LIMIT $3 OFFSET $4";
+        let of_schedule = self.sql.dialect().equals("schedule", "$1");
+        let select = format!(
+            "SELECT id FROM runs WHERE {of_schedule} AND id <= $2 ORDER BY schedule DESC, id DESC LIMIT $3 OFFSET $4"
+        );
         let (mut doomed, mut finished, mut cut_short) = (Vec::new(), Vec::new(), None);
         for &(key, newest) in batch {
             let room = BATCH - doomed.len();
             doomed.extend(
                 self.sql
-                    .column::<i64>(select, &params![key, newest, room, self.books.settings.history.per_schedule])?,
+                    .column::<i64>(&select, &params![key, newest, room, self.books.settings.history.per_schedule])?,
             );
             if doomed.len() == BATCH {
                 cut_short = Some(key);
@@ -155,39 +149,6 @@ impl Work<'_> {
         *floor = oldest.last().copied().unwrap_or(*floor);
         self.delete_runs(oldest, ended_before)?;
         Ok(more)
-    }
-
-    /// Spares runs that are unfinished or failed recently, and remembers which slots are no longer on record.
-    fn delete_runs(&mut self, mut numbers: Vec<i64>, ended_before: Time) -> Result<usize> {
-        numbers.sort_unstable();
-        let failed_before = self.now - self.books.settings.history.failed_age;
-        let delete = format!(
-            "DELETE FROM runs {{using rows}} WHERE id = $1 AND ended_at < $2 AND (state + 0 <> {FAILED} OR ended_at < $3) \
-            {{giving id, schedule, cause, scheduled_at, detail IS NOT NULL}}"
-        );
-        let rows = numbers.into_iter().map(|number| params![number, ended_before, failed_before]);
-        let deleted = self.sql.bulk_query(&delete, rows, |row| {
-            Ok(DeletedRun {
-                number: row.get()?,
-                schedule: row.get()?,
-                cause: row.get()?,
-                slot: row.get()?,
-                has_detail: row.get()?,
-            })
-        })?;
-        let may_have_steps = deleted.iter().filter(|run| run.has_detail).map(|run| params![run.number]);
-        self.sql.bulk("DELETE FROM steps {using rows} WHERE run = $1", may_have_steps)?;
-        let mut ranges: BTreeMap<ScheduleKey, (Time, Time)> = BTreeMap::new();
-        for &DeletedRun { schedule, slot, .. } in deleted.iter().filter(|run| run.cause.is_slot()) {
-            let (from, to) = ranges.entry(schedule).or_insert((slot, slot));
-            *from = slot.min(*from);
-            *to = slot.max(*to);
-        }
-        let widen = "UPDATE schedules SET pruned_from = CASE WHEN pruned_from < $2 THEN pruned_from ELSE $2 END, \
-            pruned_to = CASE WHEN pruned_to > $3 THEN pruned_to ELSE $3 END {from rows} WHERE key = $1";
-        self.sql.bulk(widen, ranges.into_iter().map(|(key, (from, to))| params![key, from, to]))?;
-        self.runs_added -= deleted.len() as i64;
-        Ok(deleted.len())
     }
 
     /// Deletes old definitions that no run, replay or running workflow refers to.

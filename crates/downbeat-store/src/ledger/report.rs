@@ -55,13 +55,15 @@ impl Ledger {
         self.fire(|work, _| {
             let ends_tracked = reports.iter().filter(|report| report.run.tracked && report.run.state.has_ended());
             work.open(ends_tracked.map(|report| report.run.schedule))?;
-            let accepted: FxHashMap<i64, bool> =
-                runs::advance(work.sql, reports.iter().map(|report| &report.run))?.into_iter().collect();
+            let mut reported: Vec<&Run> = reports.iter().map(|report| &report.run).collect();
+            let outgrown = work.delete_outgrown(&mut reported)?;
+            let mut accepted: FxHashMap<i64, bool> = runs::advance(work.sql, reported)?.into_iter().collect();
             let steps = reports
                 .iter()
                 .filter(|report| accepted.contains_key(&report.run.id.number))
                 .filter_map(|report| Some(params![report.run.id.number, report.run.version, report.steps.as_deref()?]));
             work.sql.bulk("INSERT INTO steps {values $1, $2, $3}", steps)?;
+            accepted.extend(outgrown);
             work.lock_shards(reports.iter().filter(|report| report.continuing).map(|report| report.run.shard))?;
             reports.iter().map(|report| work.follow_up(report, accepted.get(&report.run.id.number).copied())).collect()
         })

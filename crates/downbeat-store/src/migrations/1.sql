@@ -1,4 +1,4 @@
--- Times are epoch milliseconds. KEY, NAME, BYTES, CLUSTERED and ROOMY stand for each database's own spelling.
+-- Times are epoch milliseconds. KEY, NAME, BYTES, CLUSTERED, ROOMY and UNSQUEEZED stand for each database's own spelling.
 
 -- One row. `filters` rises whenever the event triggers, or which of them are paused, change.
 CREATE TABLE settings (
@@ -64,7 +64,7 @@ CREATE TABLE waiting (
 );
 CREATE INDEX waiting_by_shard ON waiting (shard, id);
 -- What became of matched events, with their duplicate keys: one row for each shard in a transaction.
-CREATE TABLE journal (id KEY, shard BIGINT NOT NULL, at BIGINT NOT NULL, entries BYTES NOT NULL);
+CREATE TABLE journal (id KEY, shard BIGINT NOT NULL, at BIGINT NOT NULL, entries BYTES NOT NULL) UNSQUEEZED;
 CREATE INDEX journal_by_shard ON journal (shard, id);
 CREATE TABLE set_aside (
     id KEY, kind TEXT NOT NULL, at BIGINT NOT NULL, id_hash BIGINT, schedule BIGINT, schedule_name TEXT,

@@ -76,6 +76,8 @@ fn in_dialect(migration: &str, dialect: Dialect) -> String {
         (" CLUSTERED", " WITHOUT ROWID", ""),
         // Room in each page lets a cursor move without touching an index.
         (" ROOMY", "", " WITH (fillfactor = 45)"),
+        // Hashes do not compress, and trying takes several times as long as writing them.
+        (" UNSQUEEZED", "", " WITH (toast_tuple_target = 8160)"),
     ];
     spellings.into_iter().fold(migration.to_owned(), |text, (word, sqlite, postgres)| {
         text.replace(word, if dialect == Dialect::Sqlite { sqlite } else { postgres })

@@ -135,7 +135,7 @@ impl Reader<'_> {
         let select = "SELECT id, schedule, shard, shared_keys, arrived_at, event FROM waiting {and rows} WHERE id = $1";
         let mut rows = self.sql.bulk_query(select, ids.into_iter().map(|id| params![id]), |row| {
             let (id, meeting): (i64, Meeting) = (row.get()?, (row.get()?, row.get()?, row.get()?));
-            Ok((id, meeting, row.get()?, stored_event(row.text()?)?))
+            Ok((id, meeting, row.get()?, stored_event(row.bytes()?)?))
         })?;
         rows.sort_unstable_by_key(|&(id, ..)| id);
         let current = self.current(rows.iter().map(|&(_, (key, ..), ..)| key))?;
@@ -162,7 +162,7 @@ impl Reader<'_> {
         let select = "SELECT id, event FROM waiting WHERE shard = $1 AND schedule = $2 AND shared_keys = $3 ORDER BY id LIMIT $4";
         let found = self.sql.query(select, &params![shard, key, keys, MOST_PARTNERS], |row| {
             let id: i64 = row.get()?;
-            Ok(hit(trigger, &stored_event(row.text()?)?).map(|hit| (id, hit)))
+            Ok(hit(trigger, &stored_event(row.bytes()?)?).map(|hit| (id, hit)))
         })?;
         let (ids, hits): (Vec<_>, Vec<_>) = found.into_iter().flatten().unzip();
         Ok(ids.into_iter().zip(trigger.awaiting_together(&hits)).collect())

@@ -13,7 +13,6 @@ use downbeat_core::time::millis;
 use downbeat_core::timetable::Timetable;
 use rustc_hash::FxHashMap;
 
-use super::paging::equals;
 use super::slot::{missed_detail, read_missed};
 use super::{Reader, Scope};
 use crate::error::Result;
@@ -187,7 +186,7 @@ impl Reader<'_> {
     }
 
     fn is_in(&self, state: RunState) -> String {
-        equals(self.sql.dialect(), "r.state", state as u8)
+        self.sql.dialect().equals("r.state", state as u8)
     }
 
     fn troubles(&mut self, range: &str, condition: &str, scope: &Scope) -> Result<Troubles> {
@@ -224,7 +223,7 @@ impl Reader<'_> {
     }
 
     fn has_recovered(&mut self, StoredRun { run, .. }: &StoredRun) -> Result<bool> {
-        let of_schedule = equals(self.sql.dialect(), "schedule", run.schedule.0);
+        let of_schedule = self.sql.dialect().equals("schedule", run.schedule.0);
         let select =
             format!("SELECT state FROM runs WHERE {of_schedule} AND id > $1 ORDER BY schedule DESC, id DESC LIMIT 10");
         let later = self.sql.column::<RunState>(&select, &params![run.id.number])?;

@@ -59,12 +59,6 @@ pub(super) fn bind<'a>(params: &mut Vec<Param<'a>>, value: impl Into<Param<'a>>)
     format!("${}", params.len())
 }
 
-/// A condition on the first column of an index, for a query that is ordered by that index. Given `=`, PostgreSQL may
-/// guess that the value is common, and filter the primary key instead.
-pub(super) fn equals(dialect: Dialect, column: &str, value: impl std::fmt::Display) -> String {
-    if dialect == Dialect::Sqlite { format!("{column} = {value}") } else { format!("{column} = ANY(ARRAY[{value}])") }
-}
-
 /// A walk through the ids of a table, which the conditions call `r`.
 #[derive(Clone, Default)]
 pub(super) struct Walk<'a> {
@@ -87,7 +81,7 @@ impl Walk<'_> {
         let mut conditions = vec![format!("r.id >= ${low} AND r.id < ${high}")];
         let mut order = format!("r.id {direction}");
         if let Some((column, value)) = &self.leading {
-            conditions.push(equals(dialect, &format!("r.{column}"), value));
+            conditions.push(dialect.equals(&format!("r.{column}"), value));
             order = format!("r.{column} {direction}, {order}");
         }
         conditions.extend(self.partial.map(str::to_owned).into_iter().chain(tests.iter().cloned()));

@@ -8,7 +8,6 @@ use downbeat_core::run::{Detail, MissedSlots};
 use downbeat_core::run_id::RunId;
 
 use super::Reader;
-use super::paging::equals;
 use crate::error::Result;
 use crate::sql::{Row, params};
 use crate::tables::run_states::MISSED;
@@ -43,7 +42,7 @@ impl Reader<'_> {
             "SELECT id, scheduled_at, {} FROM runs r \
              WHERE {} AND id >= $1 ORDER BY schedule, id LIMIT {MOST_EXAMINED}",
             missed_detail(),
-            equals(self.sql.dialect(), "schedule", schedule.0)
+            self.sql.dialect().equals("schedule", schedule.0)
         );
         let numbers = self.sql.query(&select, &params![RunId::first_number_at(from)], |row| {
             let (number, slot): (i64, Time) = (row.get()?, row.get()?);

@@ -20,6 +20,14 @@ pub enum Dialect {
     Postgres,
 }
 
+impl Dialect {
+    /// A condition on the first column of an index, for a query that is ordered by that index. Given `=`, PostgreSQL
+    /// may guess that the value is common, and filter the primary key instead.
+    pub fn equals(self, column: &str, value: impl std::fmt::Display) -> String {
+        if self == Dialect::Sqlite { format!("{column} = {value}") } else { format!("{column} = ANY(ARRAY[{value}])") }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// A short write, found by key, under tight time-outs.
@@ -40,6 +48,10 @@ pub trait Driver: Send {
     fn begin(&mut self, purpose: Purpose) -> Result<Time>;
     /// Statements without parameters or results.
     fn script(&mut self, sql: &str) -> Result<()>;
+    /// Does now, between transactions, what would otherwise hold up a later commit.
+    fn tidy(&mut self) -> Result<()> {
+        Ok(())
+    }
     fn run(&mut self, sql: &str, params: &[Param], each: EachRow) -> Result<()>;
     /// `params` holds row after row, each `width` wide.
     fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], each: EachRow) -> Result<()>;

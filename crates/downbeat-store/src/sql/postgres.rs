@@ -4,6 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use downbeat_core::Time;
+use downbeat_core::invalid::causes;
 use postgres_native_tls::MakeTlsConnector;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
@@ -20,7 +21,8 @@ const DURABLE: &str =
 /// A frozen node's locks are gone before its lease is. Writes find their rows by key, whatever the statistics say.
 const WRITE_SETTINGS: &str = "SET LOCAL statement_timeout = '8s'; SET LOCAL lock_timeout = '3s';
     SET LOCAL idle_in_transaction_session_timeout = '3s'; SET LOCAL jit = off;
-    SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
 /// No time-out covers a server that is waiting to receive the rest of a statement, or to send the rest of a reply.
 /// This ends Downbeat's own writes that have been in that state for `$1` milliseconds.
 pub const END_STALLED: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -68,7 +70,7 @@ impl Server {
         };
         passed_on.push(driver_mode);
         let mut config: Config =
-            format!("{login}{address}?{}", passed_on.join("&")).parse().map_err(|e| unusable(causes(&e)))?;
+            format!("{login}{address}?{}", passed_on.join("&")).parse().map_err(|e| unusable(in_full(&e)))?;
         if config.get_application_name().is_none() {
             config.application_name("downbeat");
         }
@@ -205,8 +207,9 @@ impl Driver for Postgres {
     }
 
     fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], each: EachRow) -> Result<()> {
-        let numbered = |prefix: &str| (1..=width).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>().join(", ");
-        let rows = format!("unnest({}) AS given({})", numbered("$"), numbered("c"));
+        // In `FROM`, each array would first be copied into a table of its own.
+        let columns: Vec<_> = (1..=width).map(|n| format!("unnest(${n}) AS c{n}")).collect();
+        let rows = format!("(SELECT {}) AS given", columns.join(", "));
         let sql = expand_markers(&sql.replace('$', "given.c"), |marker| clause(marker, &rows));
         let arrays: Vec<_> = (0..width).map(|column| array(&params[column..], width)).collect();
         self.query(&sql, &arrays, each)
@@ -269,13 +272,13 @@ fn wait<T>(
     Ok(reply.map_err(|_| StoreError::Unavailable(format!("PostgreSQL did not answer within {patience:?}")))??)
 }
 
-fn causes(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+fn in_full(error: &tokio_postgres::Error) -> String {
+    causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> StoreError {
-        let cause = error.as_db_error().map_or_else(|| causes(&error), |error| error.message().to_owned());
+        let cause = error.as_db_error().map_or_else(|| in_full(&error), |error| error.message().to_owned());
         match error.code() {
             Some(&SqlState::T_R_DEADLOCK_DETECTED | &SqlState::UNIQUE_VIOLATION) => StoreError::Contended(cause),
             Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED) => StoreError::Damaged(cause),

@@ -13,9 +13,12 @@ use super::{Cell, Dialect, Driver, EachRow, Param, Purpose, Row, expand_markers}
 use crate::error::{Result, StoreError};
 use crate::store::WallClock;
 
-/// `fullfsync` matters on macOS, where a plain fsync stops at the drive's cache.
+/// `fullfsync` matters on macOS, where a plain fsync stops at the drive's cache. A commit stops to empty the log only
+/// on a node that has had no pause in which to [`Driver::tidy`].
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-    PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;";
+    PRAGMA wal_autocheckpoint = 25000; PRAGMA journal_size_limit = 134217728; PRAGMA temp_store = MEMORY;";
+const ROWS_PER_INSERT: usize = 32;
+const PAGES_WORTH_A_CHECKPOINT: i64 = 2000;
 
 pub struct Sqlite {
     connection: Connection,
@@ -72,6 +75,21 @@ fn clause(marker: &str) -> String {
     marker.strip_prefix("values ").map(|values| format!("VALUES ({values})")).unwrap_or_default()
 }
 
+/// A plain `INSERT` for [`ROWS_PER_INSERT`] rows, which opens the table and its indexes once for them all.
+/// `OR FAIL` spares it a journal of its own: after any failure the whole transaction is rolled back.
+fn widened(sql: &str, width: usize) -> Option<String> {
+    let (target, values) = sql.strip_prefix("INSERT")?.strip_suffix('}')?.split_once("{values ")?;
+    let row = |row: usize| {
+        let value = |value: &str| match value.strip_prefix('$').and_then(|number| number.parse::<usize>().ok()) {
+            Some(number) => Some(format!("${}", row * width + number)),
+            None => (!value.contains(['$', '{'])).then(|| value.to_owned()),
+        };
+        Some(format!("({})", values.split(", ").map(value).collect::<Option<Vec<_>>>()?.join(", ")))
+    };
+    let rows: Vec<String> = (0..ROWS_PER_INSERT).map(row).collect::<Option<_>>()?;
+    Some(format!("INSERT OR FAIL{target}VALUES {}", rows.join(", ")))
+}
+
 /// The `SELECT` that stands in for a statement's `{giving ...}`. SQLite's own `RETURNING` sets up a temporary table
 /// each time it runs, which costs several times the write.
 fn reading_first(sql: &str) -> Option<String> {
@@ -111,12 +129,25 @@ impl Driver for Sqlite {
         Ok(self.connection.execute_batch(sql)?)
     }
 
+    fn tidy(&mut self) -> Result<()> {
+        let unmoved = |row: &rusqlite::Row| Ok(row.get::<_, i64>(1)? - row.get::<_, i64>(2)?);
+        if self.connection.query_row("PRAGMA wal_checkpoint(NOOP)", [], unmoved)? >= PAGES_WORTH_A_CHECKPOINT {
+            self.connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], unmoved)?;
+        }
+        Ok(())
+    }
+
     fn run(&mut self, sql: &str, params: &[Param], each: EachRow) -> Result<()> {
         self.run_for_each(sql, [params].into_iter(), each)
     }
 
     fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], each: EachRow) -> Result<()> {
-        self.run_for_each(sql, params.chunks(width), each)
+        let Some(widened) = (params.len() >= width * ROWS_PER_INSERT).then(|| widened(sql, width)).flatten() else {
+            return self.run_for_each(sql, params.chunks(width), each);
+        };
+        let mut together = params.chunks_exact(width * ROWS_PER_INSERT);
+        self.run_for_each(&widened, &mut together, each)?;
+        self.run_for_each(sql, together.remainder().chunks(width), each)
     }
 }
 
@@ -130,13 +161,12 @@ fn value<'a>(param: &'a Param) -> ValueRef<'a> {
 }
 
 fn cell(value: ValueRef) -> Result<Cell> {
-    let damaged = |what: &str| StoreError::Damaged(format!("a column holds {what}"));
     Ok(match value {
         ValueRef::Null => Cell::Null,
         ValueRef::Integer(number) => Cell::Int(number),
-        ValueRef::Text(bytes) => Cell::Text(str::from_utf8(bytes).map_err(|_| damaged("text that is not UTF-8"))?),
+        ValueRef::Text(bytes) => str::from_utf8(bytes).map_or(Cell::Bytes(bytes), Cell::Text),
         ValueRef::Blob(bytes) => Cell::Bytes(bytes),
-        ValueRef::Real(_) => return Err(damaged("a fraction")),
+        ValueRef::Real(_) => return Err(StoreError::Damaged("a column holds a fraction".into())),
     })
 }
 

@@ -53,8 +53,18 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// Also of text, even if damage has left it no longer UTF-8.
+    pub fn bytes(&mut self) -> Result<Option<&'a [u8]>> {
+        match self.cell()? {
+            Cell::Text(text) => Ok(Some(text.as_bytes())),
+            Cell::Bytes(bytes) => Ok(Some(bytes)),
+            Cell::Null => Ok(None),
+            Cell::Int(_) => Err(self.unexpected("text")),
+        }
+    }
+
     pub fn json<T: serde::de::DeserializeOwned>(&mut self) -> Result<Option<T>> {
-        Ok(self.text()?.map(serde_json::from_str).transpose()?)
+        Ok(self.bytes()?.map(serde_json::from_slice).transpose()?)
     }
 
     fn unexpected(&self, wanted: &str) -> StoreError {

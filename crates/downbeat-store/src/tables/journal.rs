@@ -34,7 +34,7 @@ impl Fate {
 }
 
 /// An event's id and source, hashed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
     pub id: i64,
     pub source: u32,

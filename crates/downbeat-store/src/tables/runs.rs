@@ -37,11 +37,22 @@ pub fn read(row: &mut Row) -> Result<Run> {
     run.tracked = row.get()?;
     run.reason = row.get()?;
     run.stop = row.get()?;
-    if let Some(detail) = row.json()? {
+    if let Err(error) = read_contents(row, &mut run)
+        && !run.state.has_ended()
+    {
+        tracing::error!(%error, run = %id, "a run cannot go on, and is cancelled");
+        run.stop = Some("its stored input or progress is damaged".into());
+    }
+    Ok(run)
+}
+
+fn read_contents(row: &mut Row, run: &mut Run) -> Result<()> {
+    let (detail, events) = (row.json(), row.text());
+    if let Some(detail) = detail? {
         *run.detail_mut() = detail;
     }
-    run.events = row.text()?.map(Arc::from);
-    Ok(run)
+    run.events = events?.map(Arc::from);
+    Ok(())
 }
 
 /// `rest` follows `FROM runs r`.

@@ -24,13 +24,20 @@ pub type StateRow = (RevisionId, ScheduleState);
 
 pub fn read(row: &mut Row) -> Result<StateRow> {
     let revision = row.get()?;
-    let state = ScheduleState {
+    let mut state = ScheduleState {
         cursor: row.get()?,
         anchor: row.get()?,
         previous_slot: row.get()?,
         paused: row.get()?,
-        extra: row.json()?.unwrap_or_default(),
+        extra: Extra::default(),
     };
+    match row.json() {
+        Ok(extra) => state.extra = extra.unwrap_or_default(),
+        Err(error) => {
+            tracing::error!(%error, "a schedule is paused until it is resumed");
+            state.pause_for_damage();
+        }
+    }
     Ok((revision, state))
 }
 

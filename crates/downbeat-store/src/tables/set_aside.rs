@@ -14,7 +14,7 @@ use crate::sql::{Param, Row, Sql, params};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum AsideKind {
-    /// A Kafka record that is not a CloudEvent.
+    /// A Kafka record that is not a CloudEvent, or an event that was damaged in the store.
     Unreadable,
     Expired,
     /// A filter or a correlation key failed on it, it was over a limit, or it would have closed a loop.

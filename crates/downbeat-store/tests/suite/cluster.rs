@@ -56,14 +56,21 @@ fn shards_spread_evenly_and_as_few_as_possible_move(world: World) {
     assert!(nodes.iter().zip(&before).all(|(node, before)| node.share.keep.iter().all(|shard| before.contains(shard))));
 }
 
-fn a_handover_is_not_downtime_but_a_death_is(world: World) {
-    let mut nodes = cluster(&world, 1);
+/// The node that takes over a job for every second, three seconds after a node with this skew has left.
+fn successor(world: &World, skew: i64) -> Vec<TestNode> {
+    let mut nodes = cluster(world, 1);
     nodes[0].apply(&cron("job", "* * * * * *", json!({})).to_string()).unwrap();
+    nodes[0].skew.store(skew, SeqCst);
     nodes[0].lease.prepare_to_leave();
     nodes[0].keep_lease();
     world.database.set_time(at("10:00:03"));
     nodes[0] = TestNode::start(&world.database, |_| {});
     settle_down(&mut nodes);
+    nodes
+}
+
+fn a_handover_is_not_downtime_but_a_death_is(world: World) {
+    let mut nodes = successor(&world, 0);
     assert_eq!(tickets(&nodes), 3);
     world.database.set_time(at("10:00:08"));
     nodes[0] = TestNode::start(&world.database, |_| {});
@@ -75,15 +82,7 @@ fn a_handover_is_not_downtime_but_a_death_is(world: World) {
 }
 
 fn a_handover_from_a_node_with_a_slow_clock_is_not_downtime(world: World) {
-    let mut nodes = cluster(&world, 1);
-    nodes[0].apply(&cron("job", "* * * * * *", json!({})).to_string()).unwrap();
-    nodes[0].skew.store(-10_000, SeqCst);
-    nodes[0].lease.prepare_to_leave();
-    nodes[0].keep_lease();
-    world.database.set_time(at("10:00:03"));
-    nodes[0] = TestNode::start(&world.database, |_| {});
-    settle_down(&mut nodes);
-    assert_eq!(tickets(&nodes), 3);
+    assert_eq!(tickets(&successor(&world, -10_000)), 3);
 }
 
 fn a_run_in_flight_waits_for_its_old_holder_only_once(world: World) {

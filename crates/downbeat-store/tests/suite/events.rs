@@ -29,23 +29,23 @@ pub fn side(kind: &str, key: &str) -> Value {
     json!({ "with": { "type": kind }, "correlate": { "key": { "from": format!(".data.{key}") } } })
 }
 
-fn join(key: &str, block: Value) -> Value {
+pub fn join(key: &str, block: Value) -> Value {
     document("join", json!({ "on": { "all": [side("paid", key), side("shipped", key)] } }), block)
 }
 
-fn on_one(name: &str, with: Value, block: Value) -> Value {
+pub fn on_one(name: &str, with: Value, block: Value) -> Value {
     document(name, json!({ "on": { "one": { "with": with } } }), block)
 }
 
-fn half(kind: &str, order: u32) -> Event {
+pub fn half(kind: &str, order: u32) -> Event {
     event(kind, &format!("{kind}-{order}"), json!({ "order": order, "customer": 1 }))
 }
 
-fn started(world: &World) -> Vec<Vec<String>> {
+pub fn started(world: &World) -> Vec<Vec<String>> {
     world.sent.iter().map(event_ids).collect()
 }
 
-fn aside(world: &mut World, kind: AsideKind) -> Vec<SetAside> {
+pub fn aside(world: &mut World, kind: AsideKind) -> Vec<SetAside> {
     world.node().store.read(|reader| reader.set_aside_page(Some(kind), &Default::default(), None, 100)).unwrap().items
 }
 

@@ -7,10 +7,11 @@ use downbeat_store::{Refusal, Store, StoreError};
 use serde_json::json;
 
 use crate::database::Database;
-use crate::world::{World, at, cron, document, event, event_ids};
+use crate::world::{World, at, cron, document, event, event_ids, times};
 
 on_both_stores!(
     a_schedules_history_levels_off_and_old_slots_stay_settled,
+    endings_that_fill_a_history_between_them_leave_only_the_newest,
     old_runs_go_but_unfinished_and_recently_failed_ones_stay,
     the_store_wide_limit_takes_the_oldest,
     unused_revisions_go,
@@ -40,6 +41,23 @@ fn a_schedules_history_levels_off_and_old_slots_stay_settled(mut world: World) {
     };
     assert!(matches!(backfill(&mut world, false), Err(Refusal::Conflict(why)) if why.contains("pruned")));
     assert_eq!(backfill(&mut world, true).unwrap().total, 2);
+}
+
+fn endings_that_fill_a_history_between_them_leave_only_the_newest(mut world: World) {
+    world.configure = |settings| settings.history.per_schedule = 3;
+    world.start("00:00:00");
+    world.apply(cron("secondly", "* * * * * *", json!({})));
+    world.apply(cron("rarely", "1 * * * * *", json!({})));
+    world.jump("00:00:10");
+    world.work();
+    let mut slots: Vec<_> = world.runs_in(RunState::Succeeded).iter().map(|run| run.scheduled_at).collect();
+    slots.sort();
+    assert_eq!(slots, times(&["00:00:01", "00:00:08", "00:00:09", "00:00:10"]));
+    assert_eq!(world.node().store.read(|reader| reader.totals()).unwrap().runs, 4);
+    let backfill = world.change(|ledger| ledger.backfill("test", "secondly", at("00:00:07"), at("00:00:07"), false));
+    assert!(matches!(backfill, Err(Refusal::Conflict(why)) if why.contains("pruned")));
+    world.start("00:00:10");
+    assert_eq!(world.sent.len(), 11);
 }
 
 /// One run that succeeded, one that failed and one that is still going.

@@ -16,6 +16,7 @@ macro_rules! on_both_stores {
 mod changes;
 mod cluster;
 mod connections;
+mod damage;
 mod database;
 mod downtime;
 mod events;

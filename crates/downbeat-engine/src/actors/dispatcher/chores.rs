@@ -1,4 +1,4 @@
-//! The dispatcher's work that nobody asks for: following the lease, loading shards, the inbox, expiry and pruning.
+//! The dispatcher's work that nobody asks for: following the lease, loading shards, the inbox and expiry.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -18,20 +18,13 @@ const LOADING_SLICE: Duration = Duration::from_millis(25);
 pub struct Chores {
     poll: bool,
     advance_joins: bool,
-    prune: bool,
     sweep_at: Instant,
     announced_armed: bool,
 }
 
 impl Chores {
     pub fn new() -> Chores {
-        Chores {
-            poll: true,
-            advance_joins: true,
-            prune: true,
-            sweep_at: Instant::now() + SWEEP_PAUSE,
-            announced_armed: false,
-        }
+        Chores { poll: true, advance_joins: true, sweep_at: Instant::now() + SWEEP_PAUSE, announced_armed: false }
     }
 }
 
@@ -45,7 +38,7 @@ impl Dispatcher {
         if beat {
             self.chores.poll = true;
             self.chores.advance_joins = true;
-            self.chores.prune = true;
+            self.upkeep.want_pruning();
         }
         if reload {
             self.courier.forget_reported();
@@ -111,14 +104,11 @@ impl Dispatcher {
 
     pub(super) fn do_chores(&mut self) -> Step {
         let (chores, ledger, metrics) = (&mut self.chores, &mut self.ledger, &self.node.metrics);
-        let worked = chores.advance_joins || chores.prune;
+        let worked = chores.advance_joins;
         if std::mem::take(&mut chores.advance_joins) {
             chores.advance_joins = ledger.advance_joins()?;
             metrics.waiting_events.set(ledger.waiting_events() as i64);
             metrics.duplicate_window.set(ledger.duplicate_window().as_secs_f64());
-        }
-        if std::mem::take(&mut chores.prune) {
-            chores.prune = ledger.prune()?;
         }
         let began = Instant::now();
         if worked && began >= chores.sweep_at && !ledger.is_loading() {

@@ -1,7 +1,7 @@
 //! How each kind of work is cut into groups for one commit each. A group is whatever came while the last committed.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use downbeat_core::key::ScheduleKey;
 use downbeat_store::ledger::Report;
@@ -11,17 +11,10 @@ use tokio::sync::oneshot;
 use super::{Dispatcher, Step};
 use crate::actors::mailbox::tell;
 
-const GROUP: usize = 4000;
-/// Plain endings gather for this long, which saves most of their commits.
-const ENDINGS_GATHER: Duration = Duration::from_millis(10);
-/// While this many plain endings come in a [`BURST_SPAN`], the processor is better spent on the starts behind them.
-const BURST: usize = 200;
-const BURST_SPAN: Duration = Duration::from_millis(20);
-/// A crash sends again what has been delivered but not recorded as such, so even in a burst endings wait no longer.
-const ENDINGS_WAIT: Duration = Duration::from_secs(2);
+pub(super) const GROUP: usize = 4000;
 
 /// Takes items from the front until they weigh a group.
-fn take_group<T>(queue: &mut VecDeque<T>, weight: impl Fn(&T) -> usize) -> Vec<T> {
+pub(super) fn take_group<T>(queue: &mut VecDeque<T>, weight: impl Fn(&T) -> usize) -> Vec<T> {
     let (mut count, mut total) = (0, 0);
     while count < queue.len() && total < GROUP {
         total += weight(&queue[count]);
@@ -83,7 +76,7 @@ impl Dispatcher {
         }
         let reread = if rereads.is_empty() { Ok(()) } else { self.ledger.reread(&rereads) };
         match &reread {
-            Ok(()) => self.pass_on(rereads.into_iter().map(|(_, number)| number).collect()),
+            Ok(()) => _ = self.pass_on(rereads.into_iter().map(|(_, number)| number).collect()),
             Err(_) => self.node.mailbox.queues().rereads.extend(rereads),
         }
         match reread.and_then(|()| self.commit_reports(&reports)) {
@@ -103,33 +96,7 @@ impl Dispatcher {
         }
     }
 
-    /// Starts come before completions.
-    pub(super) fn store_plain_endings(&mut self) -> Step {
-        let queues = self.node.mailbox.queues();
-        let endings = &queues.plain_endings;
-        let Some((oldest, _)) = endings.front() else { return Ok(false) };
-        let in_burst = endings.iter().nth_back(BURST).is_some_and(|(at, _)| at.elapsed() < BURST_SPAN);
-        let gathering = endings.len() < GROUP && self.endings_stored_at.elapsed() < ENDINGS_GATHER;
-        if gathering || ((in_burst || queues.due.len() > GROUP) && oldest.elapsed() < ENDINGS_WAIT) {
-            return Ok(false);
-        }
-        drop(queues);
-        self.store_oldest_endings()
-    }
-
-    pub(super) fn store_oldest_endings(&mut self) -> Step {
-        let taken = take_group(&mut self.node.mailbox.queues().plain_endings, |_| 1);
-        let (times, reports): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
-        let committed = self.commit_reports(&reports);
-        self.endings_stored_at = Instant::now();
-        if committed.is_err() {
-            let mut queues = self.node.mailbox.queues();
-            times.into_iter().zip(reports).rev().for_each(|ending| queues.plain_endings.push_front(ending));
-        }
-        committed.map(|results| !results.is_empty())
-    }
-
-    fn commit_reports(&mut self, reports: &[Report]) -> Result<Vec<Option<bool>>, StoreError> {
+    pub(super) fn commit_reports(&mut self, reports: &[Report]) -> Result<Vec<Option<bool>>, StoreError> {
         if reports.is_empty() {
             return Ok(Vec::new());
         }
@@ -139,6 +106,9 @@ impl Dispatcher {
     }
 
     pub(super) fn take_events(&mut self) -> Step {
+        if self.yields_to_upkeep() {
+            return Ok(true);
+        }
         let taken = take_group(&mut self.node.mailbox.queues().intake, |(batch, _)| batch.events.len().max(1));
         let (batches, replies): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
         if batches.is_empty() {
@@ -147,7 +117,10 @@ impl Dispatcher {
         let began = Instant::now();
         let result = self.ledger.intake(&batches);
         self.node.metrics.commits.observe(began.elapsed().as_secs_f64());
-        self.pass_on(Vec::new());
+        let runs = self.pass_on(Vec::new());
+        self.upkeep.owe_for(runs);
+        // A consumer keeps its batch until it is answered, so that freeing it is not the writer's work.
+        drop(batches);
         replies.into_iter().for_each(|reply| tell(reply, result.clone()));
         result.map(|()| true)
     }

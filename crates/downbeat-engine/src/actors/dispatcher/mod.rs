@@ -3,6 +3,7 @@
 
 mod chores;
 mod groups;
+mod upkeep;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use downbeat_core::run::RunState;
 use downbeat_store::{Ledger, Share, StoreError};
 
 use self::chores::Chores;
+use self::upkeep::Upkeep;
 use super::mailbox::Wake;
 use super::registry::{Notice, Registry};
 use crate::courier::CourierHandle;
@@ -34,7 +36,7 @@ pub struct Dispatcher {
     share: Share,
     /// Where in the order of keys the next group of due schedules begins, so that none is passed over for ever.
     next_due: ScheduleKey,
-    endings_stored_at: Instant,
+    upkeep: Upkeep,
     chores: Chores,
     failure: Option<(Instant, StoreError)>,
 }
@@ -47,9 +49,9 @@ impl Dispatcher {
         registry: Addr<Registry>,
         courier: CourierHandle,
     ) -> Dispatcher {
-        let (next_due, endings_stored_at, chores) = (ScheduleKey(0), Instant::now(), Chores::new());
+        let (next_due, upkeep, chores) = (ScheduleKey(0), Upkeep::new(), Chores::new());
         let mut dispatcher =
-            Dispatcher { node, ledger, registry, courier, share, next_due, endings_stored_at, chores, failure: None };
+            Dispatcher { node, ledger, registry, courier, share, next_due, upkeep, chores, failure: None };
         dispatcher.pass_on(Vec::new());
         dispatcher
     }
@@ -67,6 +69,7 @@ impl Dispatcher {
             Self::complete,
             Self::run_job,
             Self::store_plain_endings,
+            Self::prune,
             Self::do_chores,
         ];
         let mut worked = false;
@@ -84,8 +87,10 @@ impl Dispatcher {
     }
 
     /// Carries out what has been committed. `reported` are the runs whose reports that took care of.
-    fn pass_on(&mut self, reported: Vec<i64>) {
+    /// Returns how many runs the courier was given.
+    fn pass_on(&mut self, reported: Vec<i64>) -> usize {
         let (effects, node) = (self.ledger.take_effects(), &*self.node);
+        let runs = effects.tickets.len();
         node.on_hold.store(self.ledger.is_on_hold(), SeqCst);
         node.inbox_is_full.store(self.ledger.inbox_is_full(), SeqCst);
         if node.filters.read().version != self.ledger.filters().version {
@@ -104,6 +109,7 @@ impl Dispatcher {
             node.metrics.events.get_or_create(&[("outcome", outcome)]).inc_by(count);
         }
         node.metrics.future_cursors.inc_by(effects.future_cursors);
+        runs
     }
 
     /// Returns whether to go round again at once.

@@ -119,11 +119,11 @@ impl<'a> Session<'a> {
         let cursor = self.cursors.get_mut(topic).and_then(|cursors| cursors.get_mut(&number));
         let Some(cursor) = cursor.filter(|cursor| cursor.blocked.is_none()) else { return Ok(()) };
         match record::read(message, topic, cursor.is_plain, self.shared) {
-            Item::Event(event, prepared) if self.shared.intake.is_blocked(&prepared) => {
+            Item::Event(prepared) if self.shared.intake.is_blocked(&prepared) => {
                 tracing::warn!(
                     "Kafka, {topic}/{number}: paused at offset {offset} until a schedule's backlog has room"
                 );
-                cursor.blocked = Some((event, offset));
+                cursor.blocked = Some((prepared.event, offset));
                 self.consumer.pause(&list([((topic.to_owned(), number), offset)])?)?;
             }
             item => {
@@ -169,9 +169,9 @@ impl<'a> Session<'a> {
         for (topic, cursors) in &mut self.cursors {
             for (&number, cursor) in cursors {
                 let Some((event, offset)) = cursor.blocked.clone() else { continue };
-                let prepared = self.shared.intake.prepare(event.clone());
+                let prepared = self.shared.intake.prepare(event);
                 if !self.shared.intake.is_blocked(&prepared) {
-                    self.load.push(Item::Event(event, prepared));
+                    self.load.push(Item::Event(prepared));
                     cursor.read = offset + 1;
                     cursor.blocked = None;
                     self.consumer.seek(topic, number, Offset::Offset(cursor.read), SEEK_TIMEOUT)?;

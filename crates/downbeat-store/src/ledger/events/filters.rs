@@ -35,6 +35,7 @@ pub struct Prepared {
     pub event: Event,
     pub(super) version: i64,
     pub(super) fingerprint: [u8; 16],
+    pub(super) identity: Identity,
     pub(super) matches: Vec<(Arc<Revision>, Verdict)>,
 }
 
@@ -72,8 +73,9 @@ impl Filters {
 
     pub fn prepare(&self, event: Event) -> Prepared {
         let matches = self.matcher.matches(&event);
-        let fingerprint = if matches.is_empty() { Default::default() } else { event.fingerprint() };
-        Prepared { event, version: self.version, fingerprint, matches }
+        let (fingerprint, identity) =
+            if matches.is_empty() { Default::default() } else { (event.fingerprint(), Identity::of(&event)) };
+        Prepared { event, version: self.version, fingerprint, identity, matches }
     }
 
     /// Whether any schedule starts on events about Downbeat's own runs.

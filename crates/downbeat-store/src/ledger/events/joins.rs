@@ -6,19 +6,18 @@
 use std::collections::BTreeSet;
 
 use downbeat_core::Time;
-use downbeat_core::event::Event;
 use downbeat_core::key::{RevisionId, ScheduleKey, Shard};
 use downbeat_core::on::{Outcome, Pool};
 use rustc_hash::FxHashMap;
 
 use super::filters::{Filters, Listener};
 use super::recent::Recent;
-use super::round::{Round, stored_event};
+use super::round::Round;
 use super::seen::Seen;
 use crate::error::Result;
 use crate::ledger::books::{Books, LedgerSettings};
 use crate::ledger::holding::Loaded;
-use crate::ledger::mail::MailedMatch;
+use crate::ledger::mail::{Mail, MailedMatch};
 use crate::ledger::work::Work;
 use crate::sql::{Cell, Sql, params};
 use crate::tables::journal::{DuplicateKey, Entry};
@@ -200,12 +199,12 @@ impl Joins {
         let mut after = 0;
         loop {
             let page = work.sql.query(select, &params![shard, after, ROWS_PER_PAGE], |row| {
-                Ok((row.get()?, row.get()?, row.get()?, row.get()?, stored_event(row.text()?)?))
+                Ok((row.get()?, row.get()?, row.get()?, row.get()?, row.bytes()?.unwrap_or_default().to_vec()))
             })?;
             let last = page.get(ROWS_PER_PAGE - 1).map(|&(id, ..)| id);
             let mut round = Round::new(work, self);
-            for (id, key, routing, arrived_at, event) in page {
-                round.restore(shard, id, key, routing, arrived_at, event)?;
+            for (id, key, routing, arrived_at, json) in page {
+                round.restore(shard, id, key, routing, arrived_at, &json)?;
             }
             round.finish()?;
             let Some(last) = last else { return Ok(()) };
@@ -213,20 +212,20 @@ impl Joins {
         }
     }
 
-    pub fn take_mail(&mut self, work: &mut Work, matches: &[MailedMatch], events: &[String]) -> Result<()> {
+    pub fn take_mail(&mut self, work: &mut Work, mail: &Mail, damaged: Vec<SetAside>) -> Result<()> {
         let filters = work.books.filters.clone();
         let mut round = Round::new(work, self);
-        for MailedMatch { schedule, event, accepted_at } in matches {
-            round.take_for(*schedule, stored_event(Some(event.get()))?, *accepted_at);
-        }
-        for json in events {
-            match Event::from_json(json.as_bytes()) {
-                Ok(event) => round.take(&filters.prepare(event)),
-                Err(invalid) => {
-                    round.set_aside(SetAside::unreadable("emit", &invalid.to_string(), json.clone().into()));
-                }
+        for MailedMatch { schedule, event, accepted_at } in &mail.matches {
+            if let Some(event) = round.read_or_set_aside("the inbox", event.get().as_bytes()) {
+                round.take_for(*schedule, event, *accepted_at);
             }
         }
+        for json in &mail.events {
+            if let Some(event) = round.read_or_set_aside("emit", json.as_bytes()) {
+                round.take(&filters.prepare(event));
+            }
+        }
+        damaged.into_iter().for_each(|record| round.set_aside(record));
         round.finish()
     }
 }

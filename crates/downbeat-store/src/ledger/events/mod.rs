@@ -7,6 +7,7 @@ mod recent;
 mod round;
 mod seen;
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -59,10 +60,11 @@ pub struct Position {
 
 impl Ledger {
     /// Takes events in. Once this returns, none of them can be lost.
-    pub fn intake(&mut self, batches: &[Batch]) -> Result<()> {
+    pub fn intake(&mut self, batches: &[impl Borrow<Batch>]) -> Result<()> {
+        let batches = || batches.iter().map(Borrow::<Batch>::borrow);
         self.fire(|work, joins| {
             let mut round = Round::new(work, joins);
-            for batch in batches {
+            for batch in batches() {
                 batch.events.iter().for_each(|prepared| round.take(prepared));
                 for Unreadable { origin, reason, body } in &batch.unreadable {
                     round.set_aside(SetAside::unreadable(origin, reason, body.clone()));
@@ -72,7 +74,7 @@ impl Ledger {
                 }
             }
             round.finish()?;
-            batches.iter().try_for_each(|batch| work.store_positions(batch))
+            batches().try_for_each(|batch| work.store_positions(batch))
         })
     }
 

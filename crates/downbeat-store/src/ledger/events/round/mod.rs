@@ -69,8 +69,8 @@ pub struct Round<'r, 'w> {
     leaving: Vec<i64>,
 }
 
-pub fn stored_event(json: Option<&str>) -> Result<Event> {
-    Event::from_json(json.unwrap_or_default().as_bytes())
+pub fn stored_event(json: Option<&[u8]>) -> Result<Event> {
+    Event::from_json(json.unwrap_or_default())
         .map_err(|invalid| StoreError::Damaged(format!("a stored event: {invalid}")))
 }
 
@@ -97,7 +97,7 @@ impl<'r, 'w> Round<'r, 'w> {
         self.work.outcome.effects.count_event("received");
         for (revision, verdict) in &prepared.matches {
             let admission = Admission::New(duplicate_key(prepared.fingerprint, revision.key));
-            self.route(revision.key, verdict.clone(), prepared.event.clone(), admission);
+            self.route(revision.key, verdict.clone(), prepared.event.clone(), prepared.identity, admission);
         }
         if prepared.matches.is_empty() {
             self.work.outcome.effects.count_event(AsideKind::Unmatched.name());
@@ -112,7 +112,8 @@ impl<'r, 'w> Round<'r, 'w> {
         let verdict = self.filters.listener(key).map_or(Verdict::Miss, |listener| listener.trigger.test(&event));
         let admission =
             accepted_at.map_or_else(|| Admission::New(duplicate_key(event.fingerprint(), key)), Admission::Again);
-        self.route(key, verdict, event, admission);
+        let identity = Identity::of(&event);
+        self.route(key, verdict, event, identity, admission);
     }
 
     /// A waiting event from the store: back into its pool, or on to where a changed trigger puts it.
@@ -123,8 +124,12 @@ impl<'r, 'w> Round<'r, 'w> {
         key: ScheduleKey,
         routing: i64,
         at: Time,
-        event: Event,
+        json: &[u8],
     ) -> Result<()> {
+        let Some(event) = self.read_or_set_aside("a waiting event", json) else {
+            self.leaving.push(id);
+            return Ok(());
+        };
         let filters = self.filters.clone();
         if let Some(listener) = filters.listener(key).filter(|listener| listener.routing() == routing)
             && let Verdict::Hit(hit) = listener.trigger.test(&event)
@@ -161,12 +166,20 @@ impl<'r, 'w> Round<'r, 'w> {
         self.aside.push(record);
     }
 
+    /// For an event from the store, where one that is damaged must not hold up the others.
+    pub fn read_or_set_aside(&mut self, origin: &str, json: &[u8]) -> Option<Event> {
+        let event = Event::from_json(json);
+        event
+            .inspect_err(|invalid| self.set_aside(SetAside::unreadable(origin, &invalid.to_string(), json.into())))
+            .ok()
+    }
+
     fn refuse(&mut self, key: ScheduleKey, event: &Event, reason: &str) {
         let revision = self.filters.listener(key).map(|listener| &*listener.revision);
         self.set_aside(SetAside::event(AsideKind::Refused, event, revision, reason));
     }
 
-    fn route(&mut self, key: ScheduleKey, verdict: Verdict, event: Event, admission: Admission) {
+    fn route(&mut self, key: ScheduleKey, verdict: Verdict, event: Event, identity: Identity, admission: Admission) {
         match (verdict, self.filters.listener(key)) {
             (Verdict::Hit(_), _) if own_event::chain(&event).contains(&key) => {
                 self.refuse(
@@ -176,7 +189,6 @@ impl<'r, 'w> Round<'r, 'w> {
                 );
             }
             (Verdict::Hit(hit), Some(listener)) => {
-                let identity = Identity::of(&event);
                 self.matched.push(Matched {
                     key,
                     shard: listener.shard(&hit, identity),

@@ -26,7 +26,12 @@ impl Round<'_, '_> {
             let events: Option<Vec<Arrival>> = outcome.ids().iter().map(|id| self.arrivals.remove(id)).collect();
             let events = events.ok_or_else(|| StoreError::Contended("a waiting event was not in the store".into()))?;
             match outcome {
-                Outcome::Start(_) => self.start(listener, shard, &events)?,
+                Outcome::Start(_) => match self.start(listener, shard, &events) {
+                    Err(damage @ StoreError::Damaged(_)) => events
+                        .iter()
+                        .for_each(|arrival| self.put_aside(listener, arrival, AsideKind::Refused, &damage.to_string())),
+                    started => started?,
+                },
                 Outcome::Drop { reason, .. } => {
                     events.iter().for_each(|arrival| self.drop_event(listener, arrival, reason))
                 }
@@ -56,7 +61,7 @@ impl Round<'_, '_> {
         let delete = "DELETE FROM waiting {using rows} WHERE id = $1 {giving id, schedule, shard, arrived_at, event}";
         let taken = self.work.sql.bulk_query(delete, stored.into_iter().map(|id| params![id]), |row| {
             let (id, key, shard, at) = (row.get()?, row.get()?, row.get()?, row.get()?);
-            let event = stored_event(row.text()?)?;
+            let event = stored_event(row.bytes()?)?;
             let identity = Identity::of(&event);
             Ok((id, Arrival { key, shard, at, identity, event, duplicate_key: None, shared_keys: 0 }))
         })?;
@@ -95,7 +100,11 @@ impl Round<'_, '_> {
             Dropped::OverLimit => (AsideKind::Refused, "too many events were waiting with it".into()),
             other => (AsideKind::Refused, other.to_string()),
         };
-        self.set_aside(SetAside::event(kind, &arrival.event, Some(&listener.revision), &reason));
+        self.put_aside(listener, arrival, kind, &reason);
+    }
+
+    fn put_aside(&mut self, listener: &Listener, arrival: &Arrival, kind: AsideKind, reason: &str) {
+        self.set_aside(SetAside::event(kind, &arrival.event, Some(&listener.revision), reason));
         if arrival.duplicate_key.is_some() {
             self.note(arrival, Fate::Waiting, 0);
         }

@@ -6,7 +6,9 @@ use serde_json::{Map, Value};
 
 use crate::Invalid;
 
-const MAX_NAME_CHARS: usize = 255;
+pub(crate) const MAX_NAME_CHARS: usize = 255;
+/// How many faults are listed for one text, and warnings for one definition.
+pub const MAX_MESSAGES: usize = 100;
 
 /// What is wrong with a definition, and what is only doubtful.
 #[derive(Debug, Default)]
@@ -46,15 +48,18 @@ impl Report {
         self.warnings.push(Invalid::new(cause).fix(fix).within(field));
     }
 
-    /// Reads each item of a list, leaving out those that were refused.
+    /// Reads each item of a list, leaving out those that were refused. It stops once no more faults would be listed.
     pub fn items<'a, T>(
         &mut self,
         list: &'a Value,
         mut read: impl FnMut(&'a Value, &mut Report) -> Option<T>,
     ) -> Option<Vec<T>> {
         let items = self.keep(list.as_array().ok_or_else(|| expected("a list", list).fix("write [first, second]")))?;
-        let read = |(index, item)| self.within(format_args!("[{index}]"), |report| read(item, report));
-        Some(items.iter().enumerate().filter_map(read).collect())
+        let read = |(index, item)| {
+            let has_room = self.errors.len() < MAX_MESSAGES;
+            has_room.then(|| self.within(format_args!("[{index}]"), |report| read(item, report)))
+        };
+        Some(items.iter().enumerate().map_while(read).flatten().collect())
     }
 }
 
@@ -79,7 +84,7 @@ impl<'a> Fields<'a> {
     pub fn closed(value: &'a Value, known: &[&str], report: &mut Report) -> Option<Fields<'a>> {
         let fields = Fields::open(value, report)?;
         let unknown = fields.0.keys().filter(|key| !known.contains(&key.as_str()));
-        report.errors.extend(unknown.take(100).map(|key| Invalid::unknown("key", key, known).within(key)));
+        report.errors.extend(unknown.take(MAX_MESSAGES).map(|key| Invalid::unknown("key", key, known).within(key)));
         Some(fields)
     }
 
@@ -165,6 +170,10 @@ pub fn check_name(name: &str) -> Result<(), Invalid> {
         return Ok(());
     };
     Err(Invalid::new(cause).fix(fix))
+}
+
+pub fn is_header_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
 }
 
 /// A whole number within `range`, also when it is written `"5"` or `5.0`.

@@ -5,6 +5,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::fields::{MAX_NAME_CHARS, quoted};
+
+const MOST_LISTED: usize = 60;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Invalid {
     /// The schedule or calendar that it is in, once that is known.
@@ -43,12 +47,18 @@ impl Invalid {
 
     /// An unknown key or word, with the nearest known one as the fix.
     pub fn unknown(what: &str, found: &str, known: &[&str]) -> Invalid {
-        let likeness = |name: &str| strsim::jaro_winkler(&found.to_lowercase(), &name.to_lowercase());
-        let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        Invalid::new(format!("unknown {what} {found:?}")).fix(match nearest {
-            Some(name) if likeness(name) > 0.75 => format!("did you mean {name:?}?"),
-            _ => format!("use one of {}", known.join(", ")),
-        })
+        // A document chooses the names of its tasks and functions, so both sides may be long and many.
+        let start = |name: &str| name.chars().take(MAX_NAME_CHARS).collect::<String>();
+        let wanted = start(found).to_lowercase();
+        let likenesses = known.iter().map(|name| (strsim::jaro_winkler(&wanted, &start(name).to_lowercase()), name));
+        let fix = match likenesses.max_by(|a, b| a.0.total_cmp(&b.0)) {
+            Some((likeness, name)) if likeness > 0.75 => format!("did you mean {:?}?", start(name)),
+            _ => {
+                let listed: Vec<String> = known.iter().take(MOST_LISTED).map(|name| start(name)).collect();
+                format!("use one of {}{}", listed.join(", "), if known.len() > MOST_LISTED { ", ..." } else { "" })
+            }
+        };
+        Invalid::new(format!("unknown {what} {}", quoted(found))).fix(fix)
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Invalid;
+use crate::fields::quoted;
 
 /// Milliseconds since the Unix epoch. Reads and prints as RFC 3339.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, utoipa::ToSchema)]
@@ -74,7 +75,7 @@ impl FromStr for Time {
     type Err = Invalid;
     fn from_str(text: &str) -> Result<Time, Invalid> {
         text.trim().parse::<jiff::Timestamp>().map(Time::from).map_err(|_| {
-            Invalid::new(format!("{text:?} is not an RFC 3339 time"))
+            Invalid::new(format!("{} is not an RFC 3339 time", quoted(text)))
                 .fix("write it with a date, a time and an offset, such as 2027-01-31T09:00:00Z")
         })
     }

@@ -122,19 +122,26 @@ fn offset_seconds(text: &str) -> Option<i32> {
 }
 
 fn unknown(text: &str) -> Invalid {
-    let wanted: String = text.chars().take(64).collect::<String>().to_lowercase().replace(' ', "_");
-    let likeness = |name: &str| {
-        let name = name.to_lowercase();
-        let city = name.rsplit('/').next().unwrap_or_default();
-        strsim::normalized_damerau_levenshtein(&wanted, &name)
-            .max(strsim::normalized_damerau_levenshtein(&wanted, city))
-    };
-    let nearest =
-        TZ_VARIANTS.iter().map(|zone| (likeness(zone.name()), zone.name())).max_by(|a, b| a.0.total_cmp(&b.0));
-    Invalid::new(format!("unknown time zone {}", quoted(text))).fix(match nearest {
-        Some((likeness, name)) if likeness > 0.8 => format!("did you mean {name:?}?"),
-        _ => "use an IANA name such as Europe/Berlin, or an offset such as +02:00".into(),
+    Invalid::new(format!("unknown time zone {}", quoted(text))).fix(match nearest(text) {
+        Some(name) => format!("did you mean {name:?}?"),
+        None => "use an IANA name such as Europe/Berlin, or an offset such as +02:00".into(),
     })
+}
+
+/// The zone whose name or city is `text`, but for a slip in less than one letter of five.
+fn nearest(text: &str) -> Option<&'static str> {
+    let wanted = text.get(..text.len().min(64))?.to_ascii_lowercase().replace(' ', "_");
+    let spellings = TZ_VARIANTS.iter().map(|zone| zone.name()).flat_map(|name| {
+        [Some(name), name.rsplit_once('/').map(|(_, city)| city)].into_iter().flatten().map(move |short| (short, name))
+    });
+    let near = spellings.filter_map(|(spelling, name)| {
+        let is_near = |slips: usize| slips * 5 < wanted.len().max(spelling.len());
+        // The lengths alone rule out most, and comparing costs far more.
+        is_near(wanted.len().abs_diff(spelling.len())).then_some(())?;
+        let slips = strsim::osa_distance(&wanted, &spelling.to_ascii_lowercase());
+        is_near(slips).then_some((slips, name))
+    });
+    near.min().map(|(_, name)| name)
 }
 
 /// The release of the zone data in use, such as `2026f`.

@@ -21,7 +21,7 @@ use serde_json::Value;
 
 use crate::Invalid;
 use crate::calendar::Calendar;
-use crate::fields::{self, Fields, Report, expected};
+use crate::fields::{self, Fields, MAX_MESSAGES, Report, expected};
 use crate::schedule::Schedule;
 pub use conductor::INJECTED;
 pub use form::{ConductorForm, RequestForm};
@@ -29,9 +29,6 @@ use text::{Entry, Origin};
 
 /// A JSON Schema of all three kinds of definition, for editors.
 pub const SCHEMA: &str = include_str!("schema.json");
-
-/// For one text, and for the warnings of one definition.
-const MAX_MESSAGES: usize = 100;
 
 #[derive(Clone, Debug, Default)]
 pub struct Parsed {
@@ -118,6 +115,14 @@ pub fn load(json: &str) -> Result<Schedule, Invalid> {
         Kind::Calendar => return Err(calendar_is_no_schedule()),
     };
     report.finish(schedule)
+}
+
+/// The dialect of a stored [`Definition::json`].
+pub fn dialect_of(json: &str) -> Option<Dialect> {
+    match kind_of(&text::stored(json).ok()?).ok()? {
+        Kind::Schedule(dialect) => Some(dialect),
+        Kind::Calendar => None,
+    }
 }
 
 impl Parsed {

@@ -109,8 +109,7 @@ fn headers(value: &Value, report: &mut Report) -> Option<Box<[(String, HeaderVal
 }
 
 fn check_header_name(name: &str, seen: &mut HashSet<String>) -> Result<(), Invalid> {
-    let is_token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
-    if name.is_empty() || !name.chars().all(is_token) {
+    if !fields::is_header_name(name) {
         Err(Invalid::new("this is not a valid header name").fix("use letters, digits and dashes"))
     } else if OWN_HEADERS.contains(&name) || OWN_HEADER_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
         Err(Invalid::new("Downbeat decides this header itself").fix("remove it"))

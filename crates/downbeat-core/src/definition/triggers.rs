@@ -36,7 +36,8 @@ pub(super) fn read(
         return report.keep(Err(expected("a mapping", value).fix(fix)));
     };
     let unknown = fields.0.keys().filter(|key| !keys.contains(&key.as_str()));
-    let unknown: Vec<Invalid> = unknown.take(100).map(|key| unknown_key(key, keys).within(key)).collect();
+    let unknown: Vec<Invalid> =
+        unknown.take(fields::MAX_MESSAGES).map(|key| unknown_key(key, keys).within(key)).collect();
     if unknown.is_empty() {
         check_choice(fields, keys, report);
     }

@@ -28,6 +28,10 @@ fn an_unknown_zone_is_refused_with_the_nearest() {
     }
     assert!(Zone::parse("Europe/Berln").unwrap_err().to_string().contains("Europe/Berlin"));
     assert!(Zone::parse("New York").unwrap_err().to_string().contains("America/New_York"));
+    assert!(Zone::parse("Eurpoe/Lodnon").unwrap_err().to_string().contains("Europe/London"));
+    for far in ["Mars/Olympus", &"é".repeat(100_000), &format!("a{}", "é".repeat(100))] {
+        assert!(Zone::parse(far).unwrap_err().fix.unwrap().starts_with("use an IANA name"));
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use downbeat_core::Invalid;
 use downbeat_core::expr::Datum;
+use downbeat_core::fields::{choice, is_header_name};
 use url::Url;
 
 use crate::Response;
@@ -24,7 +25,7 @@ pub struct Draft {
 }
 
 pub fn check_method(method: &Datum) -> Result<&'static str, Invalid> {
-    downbeat_core::fields::choice("method", &method.to_text(), &METHODS.map(|method| (method, method)))
+    choice("method", &method.to_text(), &METHODS.map(|method| (method, method)))
 }
 
 /// The members of a mapping that are not null.
@@ -111,9 +112,8 @@ impl Draft {
 
     /// Where it goes, if it is fit to be sent.
     pub fn checked_url(&self) -> Fallible<Url> {
-        let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
         for (name, value) in &self.headers {
-            if name.is_empty() || !name.bytes().all(is_token) || value.chars().any(|c| c.is_control() && c != '\t') {
+            if !is_header_name(name) || value.chars().any(|c| c.is_control() && c != '\t') {
                 return Err(Standard::Expression
                     .error(format_args!("the header {name:?} holds a character that HTTP does not allow")));
             }

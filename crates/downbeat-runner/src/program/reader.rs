@@ -121,6 +121,9 @@ impl<'a> Reader<'a> {
         report: &mut Report,
         read: impl FnOnce(&mut Self, &'a Value, &mut Report) -> Option<T>,
     ) -> Option<T> {
+        if self.elsewhere.len() >= fields::MAX_MESSAGES {
+            return None;
+        }
         let defined = self.reusable.get(section).and_then(Value::as_object);
         let Some(value) = defined.and_then(|defined| defined.get(name)) else {
             let known: Vec<&str> = defined.into_iter().flat_map(Map::keys).map(String::as_str).collect();

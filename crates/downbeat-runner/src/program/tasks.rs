@@ -87,6 +87,8 @@ impl<'a> Reader<'a> {
         report.items(value, |item, report| {
             let parent = format!("{path}/{}", positions.next()?);
             let (name, definition) = named(item, report)?;
+            // It is repeated in the path of every task inside it, and in each of their steps.
+            report.keep(fields::check_name(name))?;
             let place = Place { name, path: pointer(&parent, name), siblings };
             report.within(name, |report| self.task(definition, place, report))
         })

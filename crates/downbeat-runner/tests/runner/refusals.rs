@@ -92,3 +92,21 @@ fn a_small_document_cannot_stand_for_a_vast_one() {
     assert!(cause(json!({"use": reusable, "do": raises(100)})).contains("4 MiB"));
     assert!(cause(json!({"use": reusable, "do": raises(1001)})).contains("1000 tasks"));
 }
+
+#[test]
+fn a_vast_document_gives_few_and_short_faults() {
+    let (long, other) = ("a".repeat(1 << 20), "b".repeat(1 << 20));
+    let jumps = json!({"do": [{"first": {"wait": "PT1S", "then": long}}, {other: {"wait": "PT1S"}}]});
+    let errors = Program::compile(&jumps).unwrap_err();
+    assert!(errors[0].cause.contains("no task") && errors[1].cause.contains("255 characters"));
+
+    let lost = |n: usize| json!({format!("task{n}"): {"wait": "PT1S", "then": "?"}});
+    let list = json!({"do": (0..1000).map(lost).collect::<Vec<_>>()});
+    let functions: serde_json::Map<_, _> = (0..20).map(|n| (format!("f{n}"), list.clone())).collect();
+    let calls: Vec<_> = functions.keys().map(|name| json!({"a": {"call": name}})).collect();
+    for document in [json!({"do": vec![json!({"a": list}); 20]}), json!({"use": {"functions": functions}, "do": calls})]
+    {
+        let errors = Program::compile(&document).unwrap_err();
+        assert!(errors.len() == 100 && errors.iter().all(|error| error.to_string().len() < 1000), "{}", errors[0]);
+    }
+}

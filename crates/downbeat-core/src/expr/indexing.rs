@@ -22,14 +22,17 @@ fn position(index: &Datum, length: usize) -> Option<usize> {
     (from_start >= 0.0).then_some(from_start as usize)
 }
 
+/// A fraction widens it at either end.
 fn span(bounds: Bounds<&Datum>, length: usize) -> ValR<Range<usize>, Datum> {
-    let bound = |bound: Option<&Datum>, otherwise| match bound {
+    let bound = |bound: Option<&Datum>, round: fn(f64) -> f64, otherwise| match bound {
         None | Some(Datum::Null) => Ok(otherwise),
-        Some(number @ Datum::Number(_)) => Ok(position(number, length).unwrap_or(0).min(length)),
-        Some(other) => Err(Error::typ(other.clone(), "integer")),
+        Some(bound) => {
+            let index = bound.as_f64().ok_or_else(|| Error::typ(bound.clone(), "integer"))?;
+            Ok((round(if index < 0.0 { index + length as f64 } else { index }) as usize).min(length))
+        }
     };
-    let start = bound(bounds.start, 0)?;
-    Ok(start..bound(bounds.end, length)?.max(start))
+    let start = bound(bounds.start, f64::floor, 0)?;
+    Ok(start..bound(bounds.end, f64::ceil, length)?.max(start))
 }
 
 /// A slice as it appears in a path.

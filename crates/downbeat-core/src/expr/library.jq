@@ -35,7 +35,6 @@ def from_entries:
 def ltrimstr($prefix): if isstring and ($prefix | isstring) then ltrimstr_($prefix) end;
 def rtrimstr($suffix): if isstring and ($suffix | isstring) then rtrimstr_($suffix) end;
 def trimstr($affix): ltrimstr($affix) | rtrimstr($affix);
-def tonumber: . as $text | if isstring then try fromjson catch null end | numbers // error("cannot read \($text | brief_) as a number");
 def toboolean: if isboolean then . elif . == "true" or . == "false" then . == "true" else error("cannot read \(brief_) as a boolean") end;
 def strftime($format): if ($format | length) > 1024 then error("the time format goes past the limit of 1024 characters") else strftime_($format) end;
 

@@ -72,6 +72,7 @@ const OURS: &[(&str, usize, RunPtr<Metered>)] = &[
     ("type", 0, |cv| bome(Ok(cv.1.kind().into()))),
     ("length", 0, |cv| bome(length(cv.1))),
     ("brief_", 0, |cv| bome(Ok(cv.1.to_string().into()))),
+    ("tonumber", 0, |cv| bome(to_number(cv.1))),
     ("tojson", 0, |cv| bome(Ok(cv.1.to_json().into()))),
     ("fromjson", 0, |cv| bome(text(&cv.1).and_then(|json| Datum::parse(json).map_err(Error::str)))),
     ("decode_base64", 0, |cv| bome(decode_base64(&cv.1))),
@@ -109,6 +110,25 @@ fn length(value: Datum) -> ValR<Datum> {
         Datum::Array(array) => array.children.len().into(),
         Datum::Object(object) => object.children.len().into(),
     })
+}
+
+/// As in jq, it takes more than JSON does: `"09"` from a date, `"+1"`, `".5"` and `"5."`.
+fn to_number(value: Datum) -> ValR<Datum> {
+    let refusal = || Error::str(format_args!("cannot read {value} as a number"));
+    let written = match value {
+        Datum::Number(_) => return Ok(value),
+        Datum::String(_) => text(&value)?.trim(),
+        _ => return Err(refusal()),
+    };
+    let sign = if written.starts_with('-') { "-" } else { "" };
+    let unsigned = written.strip_prefix(['-', '+']).unwrap_or(written);
+    let starts_with_digit = |text: &str| text.starts_with(|c: char| c.is_ascii_digit());
+    if !starts_with_digit(unsigned.strip_prefix('.').unwrap_or(unsigned)) {
+        return Err(refusal());
+    }
+    let digits = unsigned.strip_suffix('.').unwrap_or(unsigned).trim_start_matches('0');
+    let zero = if starts_with_digit(digits) { "" } else { "0" };
+    Datum::parse(&format!("{sign}{zero}{digits}")).map_err(|_| refusal())
 }
 
 /// Padding is optional, as in jq: the parts of a JSON Web Token have none.

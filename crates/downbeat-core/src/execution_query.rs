@@ -46,6 +46,7 @@ pub struct ExecutionQuery {
 /// Lists given twice for one field add up, as they do on Conductor.
 pub fn read(query: &str) -> Result<ExecutionQuery, Invalid> {
     let mut search = ExecutionQuery::default();
+    let mut is_hopeless = false;
     for clause in query.split(" AND ").map(str::trim).filter(|clause| !clause.is_empty() && *clause != "*") {
         let Some((field, operator, value)) = split(clause) else {
             search.names.get_or_insert_default().insert(clause.to_owned());
@@ -66,8 +67,8 @@ pub fn read(query: &str) -> Result<ExecutionQuery, Invalid> {
                 }
             }
             ("executionId", "=") => match unquoted(value).parse() {
-                Ok(id) => search.id = Some(id),
-                Err(_) => search.workflows = Some(BTreeSet::new()),
+                Ok(id) if search.id.is_none_or(|other| other == id) => search.id = Some(id),
+                _ => is_hopeless = true,
             },
             ("scheduledTime" | "startTime", ">" | ">=") => {
                 search.after = search.after.max(Some(Time::from_millis(time()? - i64::from(operator == ">="))));
@@ -82,6 +83,9 @@ pub fn read(query: &str) -> Result<ExecutionQuery, Invalid> {
             }
             _ => return Err(Invalid::unknown("field", field, &FIELDS)),
         }
+    }
+    if is_hopeless {
+        search.workflows = Some(BTreeSet::new());
     }
     Ok(search)
 }
@@ -98,4 +102,20 @@ fn split(clause: &str) -> Option<(&str, &str, &str)> {
 fn unquoted(value: &str) -> &str {
     let value = value.trim();
     ['\'', '"'].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_that_no_run_can_have_finds_nothing_wherever_it_stands() {
+        for query in [
+            "executionId=nonsense AND workflowType=report",
+            "workflowType=report AND executionId=nonsense",
+            "executionId=01a2d6a0-de2f-7000-869c-3212eb8f76be AND executionId=01a2d6a0-da48-7000-8689-fafdefe04f63",
+        ] {
+            assert_eq!(read(query).unwrap().workflows, Some(BTreeSet::new()), "{query}");
+        }
+    }
 }

@@ -19,7 +19,7 @@ impl<'a> Machine<'a> {
             let advance = self.task(task, &mut cursor.current, &cursor.data, trail.down(cursor.turn))?;
             let Some((output, flow)) = advance else { return Ok(None) };
             cursor.position = match flow {
-                Flow::Continue => cursor.position + 1,
+                Flow::Continue | Flow::Skipped => cursor.position + 1,
                 Flow::To(position) => position,
                 Flow::Exit | Flow::End => return Ok(Some((output, flow))),
             };
@@ -68,7 +68,9 @@ impl<'a> Machine<'a> {
             self.slice = outer;
             match advance {
                 Ok(None) => {}
-                Ok(Some((output, flow))) if compete || flow == Flow::End => return Ok(Some((output, flow))),
+                Ok(Some((output, flow))) if flow == Flow::End || compete && flow != Flow::Skipped => {
+                    return Ok(Some((output, flow)));
+                }
                 Ok(Some((output, _))) => *branch = Branch::Done(output),
                 Err(error) if compete && !self.is_exhausted() => *branch = Branch::Failed(error),
                 Err(error) => return Err(error),
@@ -82,6 +84,8 @@ impl<'a> Machine<'a> {
             Branch::Done(output) => Ok(output.clone()),
             Branch::Running(_) => Ok(Datum::Null),
         });
-        Ok(Some((bounded(outputs.collect::<Result<_, _>>()?)?, Flow::Continue)))
+        let outputs = outputs.collect::<Result<_, _>>()?;
+        // A race comes this far only if every branch was skipped.
+        Ok(Some((if compete { scope.input.clone() } else { bounded(outputs)? }, Flow::Continue)))
     }
 }

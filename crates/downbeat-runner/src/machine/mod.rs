@@ -90,7 +90,7 @@ impl<'a> Machine<'a> {
         let started_at = slot.as_ref().map_or(self.now, |frame| frame.started_at);
         let advance = match self.enter(task, slot, raw_input, trail) {
             Ok(Some(frame)) => self.proceed(task, frame, trail),
-            Ok(None) => return Ok(Some((raw_input.clone(), Flow::Continue))),
+            Ok(None) => return Ok(Some((raw_input.clone(), Flow::Skipped))),
             Err(error) => Err(error),
         };
         let Some(mut ending) = advance.transpose() else { return Ok(None) };

@@ -71,6 +71,8 @@ pub enum Flow {
     End,
     /// A position in the same list.
     To(usize),
+    /// As `Continue`, after a task whose `if` did not hold.
+    Skipped,
 }
 
 pub enum Action {

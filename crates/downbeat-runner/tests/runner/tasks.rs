@@ -132,6 +132,17 @@ do:
 }
 
 #[tokio::test]
+async fn a_skipped_branch_does_not_win_a_race() {
+    let race = async |rival: &str| {
+        let branches = format!("[{{off: {{if: 'false', set: {{won: off}}}}}}, {{rival: {rival}}}]");
+        pure(&format!("do: [{{race: {{fork: {{compete: true, branches: {branches}}}}}}}]"), json!("input")).await
+    };
+    assert_eq!(race("{wait: PT1S, output: {as: '2'}}").await.unwrap(), json!(2));
+    assert_eq!(race("{raise: {error: {type: broken, status: 500}}}").await.unwrap_err().kind, "broken");
+    assert_eq!(race("{if: 'false', wait: PT1S}").await.unwrap(), json!("input"));
+}
+
+#[tokio::test]
 async fn functions_take_arguments_and_reuse_errors() {
     let document = r#"
 use:

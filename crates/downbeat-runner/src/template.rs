@@ -12,7 +12,7 @@ use crate::error::{Fallible, Standard, failed_expression};
 
 /// The variables that every expression has. Those of enclosing loops and catches follow.
 pub const ARGUMENTS: [&str; 8] = ["context", "input", "output", "secrets", "task", "workflow", "runtime", "now"];
-pub const SECRETS: usize = 3;
+const SECRETS: usize = 3;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 

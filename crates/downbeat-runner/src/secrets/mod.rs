@@ -15,6 +15,7 @@ use url::Url;
 
 use crate::Host;
 use crate::error::{Fallible, Standard};
+use crate::hosts::{host_and_port, lists_host};
 use crate::template::{Template, Variables};
 use text::{Swaps, encodings, map_strings, strings, swap};
 
@@ -35,21 +36,6 @@ const NOT_SOUGHT: [&str; 11] = [
     "request",
     "endpoints",
 ];
-
-/// Whether a URL's host is among `hosts`, each written `host`, `host:port`, `*.domain` or `*`.
-pub fn lists_host(hosts: &[String], url: &Url) -> bool {
-    let names = [url.host_str().unwrap_or_default(), &with_port(url)];
-    hosts.iter().map(|listed| listed.trim().to_ascii_lowercase()).any(|listed| {
-        names.iter().any(|name| match listed.strip_prefix('*') {
-            Some(domain) => domain.is_empty() || domain.starts_with('.') && name.ends_with(domain),
-            None => **name == listed,
-        })
-    })
-}
-
-fn with_port(url: &Url) -> String {
-    format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default())
-}
 
 /// One string, number or boolean of a secret.
 struct Part {
@@ -220,7 +206,7 @@ impl Vault {
         barred.map_or(Ok(()), |(name, _)| {
             let detail = format!(
                 "the secret {name:?} may not be sent to {}; add that to its hosts if it should be",
-                with_port(url)
+                host_and_port(url)
             );
             Err(Standard::Authorization.error(detail))
         })
@@ -247,8 +233,13 @@ impl Vault {
         })
     }
 
+    /// JSON is also searched as it reads, since servers differ in which characters they escape.
     pub fn conceal_text(&self, text: &str, derived: &[String]) -> String {
-        self.conceal(&text.into(), derived).to_text().into()
+        let text = self.conceal(&text.into(), derived).to_text().into_owned();
+        let may_hide_one = text.contains('\\') && !(self.concealing.is_empty() && derived.is_empty());
+        let Some(json) = may_hide_one.then(|| Datum::parse(&text).ok()).flatten() else { return text };
+        let concealed = self.conceal(&json, derived);
+        if concealed == json { text } else { concealed.to_json() }
     }
 
     /// For data that leaves the run: a marker loses its tag, and only names the secret.

@@ -1,6 +1,6 @@
 //! Finds and swaps text inside values.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
@@ -15,8 +15,15 @@ pub type Swaps = Vec<(String, String)>;
 /// The other ways in which a server is likely to echo a text.
 pub fn encodings(text: &str) -> impl Iterator<Item = (String, String)> {
     let json = Datum::from(text).to_json();
-    let forms = [percent_encoded(text).into(), STANDARD_NO_PAD.encode(text), json[1..json.len() - 1].to_owned()];
-    forms.into_iter().filter(move |form| form != text).map(|form| (form, REMOVED.into()))
+    let json = &json[1..json.len() - 1];
+    let forms = [
+        percent_encoded(text).into(),
+        url::form_urlencoded::byte_serialize(text.as_bytes()).collect(),
+        STANDARD_NO_PAD.encode(text),
+        json.replace('/', "\\/"),
+        json.to_owned(),
+    ];
+    BTreeSet::from(forms).into_iter().filter(move |form| form != text).map(|form| (form, REMOVED.into()))
 }
 
 /// Swaps in one pass, the longest first where two start together. `None` if there is nothing to swap.

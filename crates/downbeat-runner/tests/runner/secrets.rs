@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use downbeat_runner::{Ending, Secret, run};
 use serde_json::{Value, json};
 
-use crate::world::{World, body, header, program, reply, start};
+use crate::world::{World, body, header, program, reply, start, typed};
 
 const TOKEN: &str = "t0p/secret+\"42\"";
 const PASSWORD: &str = "hunter2hunter2";
@@ -69,6 +69,25 @@ async fn an_echo_is_removed_from_raw_output_and_errors() {
     let world = with_secrets(World::new(|request| reply(401, json!(request.headers))));
     let error = guarded(&world, &call("http://api.test/x", "{basic: {use: login}}", ""), json!({})).await.unwrap_err();
     assert!(error.contains("Basic [secret]"), "{error}");
+}
+
+#[tokio::test]
+async fn an_echo_is_removed_however_its_json_is_escaped() {
+    for (echo, status, media_type, rest) in [
+        (r#"{"bad": "t0p\/secret+\"42\""}"#, 401, "application/json", ""),
+        (r#"{"bad": "t0p/secret\u002B\u002242\u0022"}"#, 401, "application/json", ""),
+        (r#"{"bad": "t0p/secret\u002B\u002242\u0022"}"#, 200, "application/json", "output: raw"),
+        (r#"<script>bad("t0p\/secret+\"42\"")</script>"#, 200, "text/html", ""),
+    ] {
+        let world = with_secrets(World::new(move |_| typed(status, media_type, echo.as_bytes())));
+        let shown = match guarded(&world, &call("http://api.test", "{bearer: {use: token}}", rest), json!({})).await {
+            Ok(Value::String(raw)) if !rest.is_empty() => {
+                String::from_utf8(STANDARD_NO_PAD.decode(raw.trim_end_matches('=')).unwrap()).unwrap()
+            }
+            other => format!("{other:?}"),
+        };
+        assert!(shown.contains("[secret") && !shown.contains("t0p"), "{shown}");
+    }
 }
 
 #[tokio::test]

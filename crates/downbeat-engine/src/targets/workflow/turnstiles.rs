@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use downbeat_runner::host_and_port;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -16,8 +17,7 @@ pub struct Turnstiles(Mutex<FxHashMap<String, Weak<Semaphore>>>);
 impl Turnstiles {
     /// Waits, first come first served, until a call to `url` may go out. Keep the result until it is over.
     pub async fn pass(&self, url: &Url, settings: &Settings) -> OwnedSemaphorePermit {
-        let host = format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0));
-        self.of(host, settings).acquire_owned().await.expect("nothing closes a turnstile")
+        self.of(host_and_port(url), settings).acquire_owned().await.expect("nothing closes a turnstile")
     }
 
     fn of(&self, host: String, settings: &Settings) -> Arc<Semaphore> {

@@ -133,3 +133,27 @@ def test_a_conductor_schedule_runs_a_registered_document(node):
     run = results(node, "nightly")[0]
     assert run["output"] == {"format": "pdf", "by": "nightly", "trigger": run["cause"]}
     assert 'apply a document named "test.absent"' in node.wait_for_runs("lost", "failed")[0]["reason"]
+
+
+def test_a_conductor_schedule_is_never_taken_for_a_document(node):
+    lookalike = schedule("filing", "0 0 0 1 1 *")
+    lookalike["startWorkflowRequest"]["input"] = {"document": "a.pdf"}
+    bare = {"name": "bare", "cronExpression": "0 0 0 1 1 *", "downbeat": {"target": {"workflow": {"name": "filing"}}}}
+    node.apply(lookalike, bare)
+
+    for name in ("filing", "bare"):
+        assert node.get(f"/api/v1/schedules/{name}")["dialect"] == "conductor"
+        run_now(node, name)
+        assert "there is no workflow to start" in node.wait_for_runs(name, "failed")[0]["reason"]
+
+
+def test_an_input_expression_keeps_every_digit(node, receiver):
+    number = 123456789012345678901234567890
+    exact = schedule("exact", "0 0 0 1 1 *", receiver.url, input="${ .input + {_executionId: 1} }")
+    exact["startWorkflowRequest"]["input"] = {"id": number}
+    node.apply(exact)
+
+    run_id = run_now(node, "exact")
+
+    sent = receiver.wait_for(1)[0].json
+    assert (sent["id"], sent["_executionId"]) == (number, run_id)

@@ -26,13 +26,14 @@ impl Start<'_> {
             (None, None) => Ok(self.own_input().to_owned()),
             (Some(input), None) => Ok(input.to_json()),
             (None, Some(_)) => Ok(self.with_injected_keys(self.own_input())),
-            (Some(input), Some(_)) => match input.to_value() {
-                Value::Object(mut fields) => {
-                    fields.retain(|key, _| !INJECTED.contains(&key.as_str()));
-                    Ok(self.with_injected_keys(&Value::Object(fields).to_string()))
-                }
-                other => Err(format!("the input expression must give an object, not {other}")),
-            },
+            (Some(input), Some(_)) => {
+                let members = input
+                    .as_object()
+                    .ok_or_else(|| format!("the input expression must give an object, not {input}"))?;
+                let own = members.iter().filter(|(key, _)| !INJECTED.contains(&key.as_ref()));
+                Ok(self
+                    .with_injected_keys(&Datum::object(own.map(|(key, value)| (key.clone(), value.clone()))).to_json()))
+            }
         }
     }
 

@@ -5,6 +5,7 @@ mod turnstiles;
 
 use std::sync::Arc;
 
+use downbeat_core::definition::{Dialect, dialect_of};
 use downbeat_core::key::RevisionId;
 use downbeat_core::run::{Run, RunState};
 use downbeat_core::schedule::Revision;
@@ -119,7 +120,7 @@ impl Targets {
             return Ok(program.clone());
         }
         let json = self.node.read(move |reader| reader.definition_json(id)).await?;
-        let json = json.filter(|json| json.contains("\"document\":")).ok_or_else(|| no_document(name))?;
+        let json = json.filter(|json| dialect_of(json) == Some(Dialect::Document)).ok_or_else(|| no_document(name))?;
         let program = Arc::new(compile(&json).map_err(Refusal::Invalid)?);
         let mut programs = self.programs.0.lock();
         if programs.len() >= MOST_PROGRAMS {

@@ -1,7 +1,7 @@
 //! Schedules, calendars, applying and previews.
 
 use downbeat_core::cron::{Gap, Repeat};
-use downbeat_core::definition::Dialect;
+use downbeat_core::definition::{Dialect, dialect_of};
 use downbeat_core::run::Cause;
 use downbeat_core::run_id::RunId;
 use downbeat_core::state::Replay;
@@ -97,10 +97,10 @@ impl From<&ListedSchedule> for ScheduleView {
 impl From<ListedSchedule> for ScheduleDetail {
     fn from(listed: ListedSchedule) -> ScheduleDetail {
         let (summary, stored) = (ScheduleView::from(&listed), listed.stored);
-        let Standing { revision, state } = &stored.standing;
+        let state = &stored.standing.state;
         ScheduleDetail {
             summary,
-            dialect: if revision.schedule.request.is_some() { Dialect::Conductor } else { Dialect::Document },
+            dialect: dialect_of(&stored.json).unwrap_or(Dialect::Document),
             queued_runs: state.extra.queued,
             backfills: state.extra.replays.iter().map(BackfillView::from).collect(),
             source: stored.source.unwrap_or(stored.json),

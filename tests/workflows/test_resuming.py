@@ -90,6 +90,21 @@ def test_a_wait_keeps_its_deadline_across_a_kill(start_node, receiver):
     assert node.get(f"/api/v1/runs/{day}")["state"] == "running"
 
 
+def test_a_run_shows_when_it_wakes_only_while_it_waits(node, receiver, never):
+    slow = [{"rest": {"wait": "PT0.1S"}}, {"slow": call(receiver.on("/slow", never))}]
+    node.apply(document("day", None, do=[{"rest": {"wait": "P1D"}}]), document("busy", None, do=slow))
+    day, busy = run_now(node, "test.day"), run_now(node, "test.busy")
+    eventually(lambda: "wakesAt" in node.get(f"/api/v1/runs/{day}"), "the wait to be stored")
+    receiver.wait_for(1)
+
+    run = node.get(f"/api/v1/runs/{day}")
+    assert (datetime.fromisoformat(run["wakesAt"]) - datetime.fromisoformat(run["startedAt"])).days == 1
+    assert f"Waits until  {run['wakesAt'][:19]}" in node.cli("runs", "show", day).stdout
+    assert f'datetime="{run["wakesAt"]}"' in node.http.get(f"/runs/{day}").text
+    node.post(f"/api/v1/runs/{day}/cancel")
+    assert not any("wakesAt" in node.get(f"/api/v1/runs/{run_id}") for run_id in (day, busy))
+
+
 def test_cancel_stops_a_run_in_a_call_or_in_a_wait(node, receiver):
     release = threading.Event()
     after = {"after": call(f"{receiver.url}/after")}

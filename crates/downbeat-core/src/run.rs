@@ -265,6 +265,12 @@ impl Run {
         self.due_at = Some(wake.min(self.deadline(policies)));
     }
 
+    /// When a workflow that the built-in runner has put aside, in a `wait` or between retries, carries on or times out.
+    pub fn wakes_at(&self, now: Time) -> Option<Time> {
+        self.detail()?.checkpoint.as_ref()?;
+        self.due_at.filter(|&due| due > now)
+    }
+
     /// A start failed for good.
     pub fn refuse(&mut self, reason: &str, now: Time) {
         self.note_failure(reason, now);

@@ -50,9 +50,9 @@ pub async fn list_runs(caller: Caller, app: Data<App>, query: Query<RunQuery>) -
 /// Show a run, with its input, events, failed attempts and steps
 #[utoipa::path(get, path = "/api/v1/runs/{id}", params(("id" = RunId, Path)), responses((status = OK, body = RunDetail)))]
 pub async fn get_run(caller: Caller, app: Data<App>, id: Path<String>) -> Reply<RunDetail> {
-    let id = run_id(&id)?;
+    let (id, now) = (run_id(&id)?, app.engine.now());
     let detail =
-        app.engine.read(move |reader| Ok(RunDetail::new(&visible(reader, &caller.scope, id)?, reader.steps(id)?)));
+        app.engine.read(move |reader| Ok(RunDetail::new(&visible(reader, &caller.scope, id)?, reader.steps(id)?, now)));
     Ok(Json(detail.await?))
 }
 

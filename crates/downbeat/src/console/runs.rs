@@ -5,7 +5,7 @@ use askama::Template;
 use downbeat_core::run::RunState;
 use downbeat_engine::Step;
 
-use super::findings::{self, Finding};
+use super::findings::{self, Finding, Tone};
 use super::page::{Page, Reply, show};
 use super::words;
 use crate::access::Caller;
@@ -42,7 +42,11 @@ pub async fn list(app: web::Data<App>, caller: Caller, page: Page) -> Reply {
 pub async fn get(app: web::Data<App>, caller: Caller, page: Page, id: web::Path<String>) -> Reply {
     let RunDetail { summary: run, contents } = get_run(caller, app.clone(), id).await?.0;
     let hold = findings::of_hold(&app.engine.status()).filter(|_| run.state == RunState::Pending);
-    let findings = hold.into_iter().chain([findings::of_run("This run", &run, page.clock.0)]).collect();
+    let standing = match contents.wakes_at {
+        Some(wake) => Tone::Busy.says("This run is waiting").at("it wakes", wake),
+        None => findings::of_run("This run", &run, page.clock.0),
+    };
+    let findings = hold.into_iter().chain([standing]).collect();
     show(&RunPage { page, findings, run, contents })
 }
 

@@ -70,6 +70,9 @@ pub struct RunContents {
     /// What the built-in runner did.
     #[schema(value_type = Vec<Object>)]
     pub steps: Vec<Step>,
+    /// When a workflow that is only waiting, in `wait` or between retries, carries on or times out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wakes_at: Option<Time>,
     pub traceparent: Option<String>,
 }
 
@@ -107,7 +110,7 @@ impl From<&StoredRun> for RunView {
 
 impl RunDetail {
     /// It evaluates the schedule's `input` expression, so call it where blocking is allowed.
-    pub fn new(stored: &StoredRun, steps: Vec<Step>) -> RunDetail {
+    pub fn new(stored: &StoredRun, steps: Vec<Step>, now: Time) -> RunDetail {
         let (run, schedule) = (&stored.run, &stored.revision.schedule);
         let detail = run.detail().cloned().unwrap_or_default();
         let input = Start { schedule, run, sent_at: run.started_at.unwrap_or(run.scheduled_at) }.input();
@@ -118,6 +121,7 @@ impl RunDetail {
             events: run.events.as_deref().and_then(|events| serde_json::from_str(events).ok()).unwrap_or_default(),
             failed_attempts: detail.failures,
             steps,
+            wakes_at: run.wakes_at(now),
             traceparent: detail.traceparent,
         };
         RunDetail { summary: stored.into(), contents }

@@ -52,6 +52,7 @@ fn print(RunDetail { summary: run, contents }: &RunDetail) {
     table.optional_field("Ended", run.ended_at.map(when));
     table.optional_field("Attempts", (run.attempts > 0).then(|| run.attempts.to_string()));
     table.optional_field("Next attempt", run.next_attempt_at.map(when));
+    table.optional_field("Waits until", contents.wakes_at.map(when));
     table.field("Target", &contents.target);
     table.optional_field("Workflow id", run.workflow_id.as_ref());
     for (label, other) in [("Backfill", run.backfill), ("Retry of", run.retry_of), ("Retried as", run.retried_as)] {

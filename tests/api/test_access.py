@@ -126,6 +126,18 @@ def test_tokens_also_come_as_conductor_and_webhooks_send_them(start_guarded, rec
     assert "-token" not in node.log
 
 
+def test_a_corrected_event_must_be_of_a_type_in_the_scope(start_guarded):
+    node = start_guarded()
+    node.http.headers.update(bearer("team"))
+    waits = {"on": {"all": [{"with": {"type": "a-ping"}}, {"with": {"type": "b-pong"}}]}}
+    node.apply(document("a-waits", waits, events={"expire": "PT0.1S"}))
+    node.send(cloud_event("a-ping"))
+    eventually(lambda: node.items("/api/v1/set-aside"), "the event to expire")
+
+    replay = f"/api/v1/set-aside/{node.items('/api/v1/set-aside')[0]['id']}/replay"
+    assert [node.http.post(replay, json=cloud_event(kind)).status_code for kind in ("b-pong", "a-ping")] == [403, 202]
+
+
 def test_a_scope_limits_reads_lists_and_writes(start_guarded, store, receiver):
     node = start_guarded(store=store)
     node.http.headers.update(bearer("admin"))

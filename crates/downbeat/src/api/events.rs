@@ -126,6 +126,7 @@ pub async fn replay_event(
 ) -> Result<HttpResponse, Problem> {
     let body = read_bytes(&request, body.into_inner(), app.max_event_bytes).await?;
     let corrected = (!body.is_empty()).then(|| Event::from_json(&body)).transpose()?;
+    corrected.iter().try_for_each(|event| admin.check(event.kind()))?;
     let scope = admin.scope.clone();
     let record = app.engine.read(move |reader| {
         let record = id.parse().ok().map(|id| reader.set_aside_by_id(id)).transpose()?.flatten();

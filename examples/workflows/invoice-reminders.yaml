@@ -1,5 +1,6 @@
 # Each weekday morning, pages through the overdue invoices and sends a reminder for each that is a week late.
-# After a crash it carries on at the invoice where it stopped, so nobody is reminded twice.
+# After a crash it carries on at the invoice where it stopped. A reminder that was under way is sent again, with the
+# same Idempotency-Key.
 document:
   dsl: '1.0.3'
   namespace: examples

@@ -43,6 +43,7 @@ def test_missed_slots_come_with_the_command_that_runs_them(node, receiver):
     eventually(lambda: "overdue" in node.cli("schedule", "get", "s").stdout, "an overdue slot", pause=0.5)
     node.cli("release")
     record = node.wait_for_runs("s", "missed")[0]
+    assert node.cli("runs", "list", "s", "--state", "missed").stdout.rstrip().endswith(record["reason"])
 
     assert record["id"] in node.cli("status", "--check").stdout.split("Missed in the last 24 hours")[1]
     remedy = node.cli("runs", "show", record["id"]).stdout.split("downbeat ")[-1].split()

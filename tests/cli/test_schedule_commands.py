@@ -137,4 +137,5 @@ def test_a_backfill_shows_its_progress_and_can_be_cancelled(node, receiver):
     release.set()
 
     eventually(lambda: report(node, "schedule", "backfill", "s")["items"] == [], "the backfill's end")
+    assert "no backfill under way" in node.cli("schedule", "backfill", "s", "--cancel").stderr
     assert len(receiver.requests()) <= 2

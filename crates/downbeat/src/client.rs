@@ -9,16 +9,16 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Certificate, Method, RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use url::{Host, Url};
+use url::Url;
 
+use crate::access::is_loopback;
+use crate::api::request::LARGEST_PAGE;
 use crate::api::views::List;
 use crate::problem::Problem;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough for the largest apply.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
-/// The most that a list gives at once.
-pub const LARGEST_PAGE: usize = 1000;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Server")]
@@ -78,7 +78,7 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(REPLY_TIMEOUT);
-        if is_loopback(&server) {
+        if server.host().is_some_and(|host| is_loopback(&host)) {
             builder = builder.no_proxy();
         }
         if let Some(file) = &options.ca_file {
@@ -246,12 +246,4 @@ fn server_url(text: &str) -> Result<Url> {
     url.ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
         anyhow!("--server or DOWNBEAT_SERVER is not an http or https address; write it like http://127.0.0.1:8080")
     })
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    }
 }

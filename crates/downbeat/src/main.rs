@@ -10,6 +10,7 @@ mod conductor_api;
 mod config;
 mod console;
 mod files;
+mod layout;
 mod logging;
 mod problem;
 mod serve;

@@ -11,7 +11,7 @@ use actix_web::http::header::AUTHORIZATION;
 use downbeat_engine::store::query::Scope;
 
 pub use self::caller::{Admin, Caller, Publisher, Role};
-pub use self::site::refuse_cross_site;
+pub use self::site::{is_loopback, refuse_cross_site};
 use crate::problem::Problem;
 
 /// Only a token's hash is kept. Hashes compare in constant time.
@@ -68,7 +68,7 @@ impl Access {
             site::refuse_foreign_host(request, &self.public_url)?;
             &self.local
         } else {
-            let advice = "a token is needed: send it as Authorization: Bearer TOKEN, or give the command --token";
+            let advice = "a token is needed: send it as Authorization: Bearer TOKEN";
             // Conductor's API makes changes on GET, and over plain HTTP a browser does not say who caused a GET.
             let holder = self.session_holder(request).filter(|_| only_reads || !request.method().is_safe());
             holder.ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, advice))?

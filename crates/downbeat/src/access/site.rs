@@ -35,16 +35,20 @@ pub fn refuse_foreign_host(request: &HttpRequest, public_url: &Url) -> Result<()
     // HTTP/2 carries the name in the URI.
     let Some(authority) = header(request, "host").or(request.uri().host()) else { return Ok(()) };
     let name = authority.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map_or(authority, |(name, _)| name);
-    let is_loopback = match Host::parse(name) {
-        Ok(Host::Ipv4(address)) => address.is_loopback(),
-        Ok(Host::Ipv6(address)) => address.is_loopback(),
-        Ok(Host::Domain(domain)) => domain == "localhost",
-        Err(_) => false,
-    };
-    if is_loopback || public_url.host_str().is_some_and(|public| public.eq_ignore_ascii_case(name)) {
+    if Host::parse(name).is_ok_and(|host| is_loopback(&host))
+        || public_url.host_str().is_some_and(|public| public.eq_ignore_ascii_case(name))
+    {
         return Ok(());
     }
     Err(Problem::forbidden(format!(
         "without a token this server answers only as localhost, not as {name:?}; use that name, or set DOWNBEAT_ADMIN_TOKEN"
     )))
+}
+
+pub fn is_loopback(host: &Host<impl AsRef<str>>) -> bool {
+    match host {
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+        Host::Domain(domain) => domain.as_ref() == "localhost",
+    }
 }

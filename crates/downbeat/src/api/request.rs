@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use crate::problem::Problem;
 
-pub const MAX_JSON_BYTES: usize = 1 << 20;
+const MAX_JSON_BYTES: usize = 1 << 20;
 const DEFAULT_PAGE: usize = 100;
 pub const LARGEST_PAGE: usize = 1000;
 

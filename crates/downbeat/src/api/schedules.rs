@@ -57,7 +57,7 @@ pub async fn pause_schedule(
     body: Body<PauseRequest>,
 ) -> Reply<ScheduleDetail> {
     admin.check(&name)?;
-    let reason = body.0.reason.or(query.0.reason).map(|reason| downbeat_core::run::storable_reason(&reason));
+    let reason = body.0.reason.or(query.0.reason);
     let (actor, names) = (admin.actor(), [name.clone()]);
     app.engine.change(move |ledger| ledger.set_paused(&actor, &names, true, reason.as_deref())?.remove(0)).await?;
     get_schedule(admin.0, app, name).await

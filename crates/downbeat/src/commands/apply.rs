@@ -9,13 +9,14 @@ use downbeat_core::Time;
 use downbeat_engine::store::ledger::{ChangeKind, Diff};
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
-use similar::{ChangeTag, TextDiff};
+use similar::ChangeTag;
 
 use super::exit::report_notes;
 use super::validate::require_definitions;
 use crate::api::views::{Applied, ApplyQuery, ChangeView};
 use crate::client::{Client, ClientError};
 use crate::files::{self, Faults, Files};
+use crate::layout::{self, Hunk};
 use crate::terminal::{self, BAD, FAINT, GOOD, Line, NOTABLE, words};
 
 const MOST_WARNED_SINGLY: usize = 20;
@@ -114,17 +115,15 @@ fn print(Applied { dry_run, changes }: &Applied) {
 
 fn print_diff(Diff { source_before, source_after, next_before, next_after }: &Diff) {
     if let (Some(before), Some(after)) = (source_before, source_after) {
-        let (before, after) = (readable(before), readable(after));
-        let diff = TextDiff::from_lines(&before, &after);
-        for hunk in diff.unified_diff().context_radius(2).iter_hunks() {
-            terminal::print(Line::styled(FAINT, format!("  {}", hunk.header())));
-            for change in hunk.iter_changes() {
-                let style = match change.tag() {
+        for Hunk { header, lines } in layout::diff(before, after) {
+            terminal::print(Line::styled(FAINT, format!("  {header}")));
+            for (tag, line) in lines {
+                let style = match tag {
                     ChangeTag::Delete => AnsiColor::Red.on_default(),
                     ChangeTag::Insert => GOOD,
                     ChangeTag::Equal => Style::new(),
                 };
-                terminal::print(Line::styled(style, format!("  {} {}", change.tag(), change.value().trim_end())));
+                terminal::print(Line::styled(style, format!("  {}", line.replace('\t', "    "))));
             }
         }
     }
@@ -139,10 +138,4 @@ fn print_diff(Diff { source_before, source_after, next_before, next_after }: &Di
         let label = if source_before.is_some() { "next runs stay" } else { "next runs" };
         terminal::print(format!("  {label}: {}", list(next_after)));
     }
-}
-
-/// JSON is laid out alike on both sides, since a save through Conductor's API stores it on one line.
-fn readable(source: &str) -> String {
-    let json = serde_json::from_str::<serde_json::Value>(source).map(|value| format!("{value:#}"));
-    json.as_deref().unwrap_or(source).lines().flat_map(|line| [line, "\n"]).collect::<String>().replace('\t', "    ")
 }

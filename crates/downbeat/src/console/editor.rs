@@ -11,7 +11,7 @@ use downbeat_engine::ApplyOptions;
 use downbeat_engine::store::Refusal;
 use downbeat_engine::store::ledger::{Change, ChangeKind, Diff};
 use serde::Deserialize;
-use similar::{ChangeTag, TextDiff};
+use similar::ChangeTag;
 
 use super::findings::Tone;
 use super::page::{Page, Reply, go_to, schedule_path, show, show_as};
@@ -21,6 +21,7 @@ use crate::access::{Admin, Caller, Role};
 use crate::api::apply;
 use crate::api::views::ScheduleDetail;
 use crate::app::App;
+use crate::layout;
 use crate::problem::Problem;
 
 pub const LARGEST_FORM: usize = 4 << 20;
@@ -195,16 +196,13 @@ impl Preview {
         let Some(Diff { source_before: Some(before), source_after: Some(after), .. }) = &self.change.diff else {
             return Vec::new();
         };
-        let [before, after] = [before, after].map(|source| words::readable_source(source).trim_end().to_owned() + "\n");
-        let diff = TextDiff::configure().timeout(std::time::Duration::from_millis(50)).diff_lines(&before, &after);
-        let groups = diff.grouped_ops(1);
-        let lines = groups.iter().flatten().flat_map(|operation| diff.iter_changes(operation)).map(|line| {
-            let class = match line.tag() {
+        let lines = layout::diff(before, after).into_iter().flat_map(|hunk| hunk.lines).map(|(tag, line)| {
+            let class = match tag {
                 ChangeTag::Insert => "added",
                 ChangeTag::Delete => "removed",
                 ChangeTag::Equal => "quiet",
             };
-            (class, format!("{} {}", line.tag(), line.value().trim_end()))
+            (class, line)
         });
         lines.collect()
     }

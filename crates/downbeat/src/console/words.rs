@@ -6,6 +6,7 @@ use downbeat_core::Time;
 use downbeat_core::on::Awaiting;
 
 use crate::api::views::RunView;
+use crate::layout;
 use crate::terminal::words;
 
 /// `1,234,567`.
@@ -67,47 +68,18 @@ pub fn sentence(text: impl ToString) -> String {
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
-/// Indents JSON without reading it, so that numbers keep every digit. Other text, and the overly long, stay as they are.
+/// JSON is indented, unless it is so long that only its start is shown.
 pub fn indented(json: &str) -> String {
     const LONGEST: usize = 100_000;
     if json.len() > LONGEST {
         return format!("{}\u{2026} ({})", &json[..json.floor_char_boundary(LONGEST)], counted(json.len(), "byte"));
     }
-    indent_whole(json)
+    layout::indented(json)
 }
 
 /// A definition that came as one line of JSON is indented; any other is as it was written.
 pub fn readable_source(source: &str) -> String {
-    if source.trim().contains('\n') { source.to_owned() } else { indent_whole(source) }
-}
-
-fn indent_whole(json: &str) -> String {
-    const DEEPEST: usize = 20;
-    if serde_json::from_str::<serde::de::IgnoredAny>(json).is_err() {
-        return json.to_owned();
-    }
-    let (mut out, mut depth, mut in_string, mut escaped, mut previous) = (String::new(), 0, false, false, ' ');
-    for c in json.chars() {
-        if in_string {
-            in_string = escaped || c != '"';
-            escaped = !escaped && c == '\\';
-        } else if c.is_whitespace() {
-            continue;
-        } else {
-            let (opened, closes) = (matches!(previous, '{' | '['), matches!(c, '}' | ']'));
-            depth = depth + usize::from(opened) - usize::from(closes);
-            if opened != closes || previous == ',' {
-                out.push('\n');
-                out.push_str(&"  ".repeat(depth.min(DEEPEST)));
-            } else if previous == ':' {
-                out.push(' ');
-            }
-            in_string = c == '"';
-            previous = c;
-        }
-        out.push(c);
-    }
-    out
+    if source.trim().contains('\n') { source.to_owned() } else { layout::indented(source) }
 }
 
 #[cfg(test)]
@@ -119,14 +91,5 @@ mod tests {
         let shown = [0, 40, 1500, 12_400, 90_000, 7_200_000, 259_200_000].map(|ms| length(Duration::from_millis(ms)));
         assert_eq!(shown, ["0 ms", "40 ms", "1.5 s", "12 s", "1.5 min", "2 h", "3 days"]);
         assert_eq!([counted(1, "run"), counted(1_234_567, "run")], ["1 run", "1,234,567 runs"]);
-    }
-
-    #[test]
-    fn indenting_changes_only_white_space() {
-        let json = r#"{"a":[1,{},[]],"b, \"c\\":{"d":"{ :"}}"#;
-        let value: serde_json::Value = serde_json::from_str(json).unwrap();
-        assert_eq!(indented(json), format!("{value:#}"));
-        assert_eq!(indented("[123456789012345678901234567890]"), "[\n  123456789012345678901234567890\n]");
-        assert_eq!(indented("a: ]"), "a: ]");
     }
 }

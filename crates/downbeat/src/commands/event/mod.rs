@@ -110,7 +110,8 @@ impl Listed for EventOutcome {
             (.., Fate::Skipped) => "the schedule was paused, or outside its bounds".into(),
             (.., Fate::Superseded) => "a later event took its place".into(),
             (.., Fate::Closed) => "it closed a collection".into(),
-            (.., Fate::Started | Fate::Waiting) => String::new(),
+            (.., Fate::Waiting) => "it matched, and began to wait".into(),
+            (.., Fate::Started) => String::new(),
         };
         let outcome = Line::styled(if self.outcome == Fate::Started { GOOD } else { NOTABLE }, self.outcome.name());
         vec![

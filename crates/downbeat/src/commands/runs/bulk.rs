@@ -6,8 +6,9 @@ use downbeat_core::run_id::RunId;
 use serde_json::json;
 
 use super::{Filter, require_schedule};
+use crate::api::request::LARGEST_PAGE;
 use crate::api::views::{BulkRequest, BulkResult, List, RunQuery, RunView};
-use crate::client::{Client, ClientError, LARGEST_PAGE};
+use crate::client::{Client, ClientError};
 use crate::terminal::{self, words::counted};
 
 #[derive(Debug, clap::Args)]

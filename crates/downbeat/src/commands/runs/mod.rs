@@ -123,17 +123,12 @@ pub fn state_of(run: &RunView) -> Line {
 
 /// Why it is in its state, where that needs saying.
 pub fn explanation(run: &RunView) -> Option<String> {
-    match (run.state, &run.reason, run.missed) {
-        (RunState::Pending, Some(reason), _) if run.attempts > 0 => {
+    match (run.state, &run.reason) {
+        (RunState::Pending, Some(reason)) if run.attempts > 0 => {
             Some(format!("attempt {} failed: {reason}", run.attempts))
         }
-        (RunState::Pending, None, _) if run.next_attempt_at.is_none() => {
-            Some("waiting for an earlier run to end".into())
-        }
-        (_, Some(reason), Some(missed)) if missed.count > 1 => {
-            Some(format!("{reason}, {} to {}", missed.from, missed.to))
-        }
-        (_, reason, _) => reason.clone(),
+        (RunState::Pending, None) if run.next_attempt_at.is_none() => Some("waiting for an earlier run to end".into()),
+        (_, reason) => reason.clone(),
     }
 }
 

@@ -14,7 +14,8 @@ use crate::client::Client;
 use crate::commands::POLL;
 use crate::commands::arguments::time_or_age;
 use crate::commands::listing::print_result;
-use crate::terminal::{self, words::counted};
+use crate::terminal;
+use crate::terminal::words::{counted, shell_word};
 
 #[derive(Debug, clap::Args)]
 pub struct Backfill {
@@ -92,7 +93,9 @@ async fn cancel(client: &Client, name: &str, id: Option<RunId>) -> Result<()> {
         Some(id) => vec![id],
         None => under_way(client, name).await?.iter().map(|backfill| backfill.id).collect(),
     };
-    ensure!(!ids.is_empty(), "{name:?} has no backfill under way");
+    if ids.is_empty() {
+        terminal::note(format!("{name} has no backfill under way."));
+    }
     for id in ids {
         client.call(Method::DELETE, &["schedules", name, "backfill", &id.to_string()]).await?;
         print_result(client, &json!({"id": id, "cancelled": true}), format!("Cancelled backfill {id}."));
@@ -114,8 +117,9 @@ async fn follow(client: &Client, name: &str, backfill: &BackfillView) -> Result<
     client.pages(&["runs"], &query, usize::MAX, count).await?;
     ensure!(
         failed == 0,
-        "{} of the backfill failed; see `downbeat runs list {name} --state failed`",
-        counted(failed, "run")
+        "{} of the backfill failed; see `downbeat runs list {} --state failed`",
+        counted(failed, "run"),
+        shell_word(name)
     );
     terminal::note("The backfill has ended, and no run of it failed.");
     Ok(())

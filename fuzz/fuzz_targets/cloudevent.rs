@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 use downbeat_core::event::{DEFAULT_MAX_BYTES, Event, Record, read_http};
 use downbeat_core::on::EventTrigger;
 
+type Headers<'a> = Vec<(&'a str, &'a [u8])>;
+
 const REQUIRED: [(&str, &str); 4] = [("specversion", "1.0"), ("id", "1"), ("source", "/s"), ("type", "t")];
 
 static TRIGGER: LazyLock<EventTrigger> = LazyLock::new(|| {
@@ -15,7 +17,7 @@ static TRIGGER: LazyLock<EventTrigger> = LazyLock::new(|| {
     EventTrigger::parse(&on.parse().unwrap(), Some(&"raw".into()), None, &mut Vec::new()).unwrap()
 });
 
-libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(&str, &[u8])>, &[u8])| {
+libfuzzer_sys::fuzz_target!(|input: (bool, Headers, &[u8])| {
     let (is_binary, mut headers, body) = input;
     let required = ["ce-", "ce_"].map(|prefix| REQUIRED.map(|(name, value)| (format!("{prefix}{name}"), value)));
     if is_binary {

@@ -72,3 +72,18 @@ def test_secrets_go_only_to_their_hosts_and_are_never_shown(stack, start_node, r
     stored = b"".join(file.read_bytes() for file in node.home.glob("downbeat.db*"))
     assert b"stray-inline" in stored and b"hunter2" not in stored
     assert "hunter2" not in json.dumps([runs, pages, node.log])
+
+
+def test_a_secret_that_a_target_echoes_with_escapes_is_removed(start_node, receiver):
+    node = start_node(f'--secrets=key = {{ value = "k3y/a+b", hosts = ["{receiver.address}"] }}')
+    url = receiver.on("/", Reply(400, rb'{"bad": "k3y\/a\u002Bb"}'))
+    node.apply(schedule("echoed", YEARLY, target=http_target(url, headers={"X-Key": {"secret": "key"}})))
+
+    node.post("/api/v1/schedules/echoed/run")
+
+    assert node.wait_for_runs("echoed", "failed")[0]["reason"].endswith('{"bad":"[secret]"}')
+
+
+def test_a_document_that_lists_a_missing_secret_is_saved_with_a_warning(node):
+    (change,) = node.post("/api/v1/apply", document("needy", None) | {"use": {"secrets": ["absent"]}})["changes"]
+    assert 'no secret named "absent"' in change["warnings"][0]["cause"]

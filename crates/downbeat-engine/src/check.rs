@@ -4,6 +4,7 @@ use downbeat_core::Invalid;
 use downbeat_core::definition::{Definition, Parsed};
 use downbeat_core::target::{HeaderValue, Target};
 use downbeat_runner::Program;
+use serde_json::Value;
 use url::Url;
 
 use crate::targets::{Destination, Targets};
@@ -41,6 +42,15 @@ pub fn unmet_need(targets: &Targets, definition: &Definition) -> Option<Invalid>
                 HeaderValue::Text(_) => None,
             });
             targets.outbound.check(&url).err().map(|forbidden| forbidden.to_string()).or(unusable_secret)?
+        }
+        Destination::Workflow(_) if definition.schedule.target == Target::Workflow(None) => {
+            let has_secrets = definition.json.contains("\"secrets\"");
+            let document: Value = has_secrets.then(|| serde_json::from_str(&definition.json).ok())??;
+            let mut names = document["use"]["secrets"].as_array()?.iter().filter_map(Value::as_str);
+            format!(
+                "the configuration has no secret named {:?}",
+                names.find(|name| !settings.secrets.contains_key(*name))?
+            )
         }
         _ => return None,
     };

@@ -21,4 +21,5 @@ pub use error::WorkflowError;
 pub use host::{Checkpoint, Ending, Host, Interrupted, Request, Response, Secret, Start};
 pub use hosts::{host_and_port, lists_host};
 pub use program::Program;
+pub use secrets::without_secrets;
 pub use step::Step;

@@ -28,7 +28,7 @@ impl Targets {
         let own_headers = target.headers.iter().map(|(name, value)| match value {
             HeaderValue::Text(text) => Ok((name, text.clone())),
             HeaderValue::Secret { name: secret, prefix } => self.secret_for(secret, &url).map(|secret| {
-                secrets.push(secret);
+                secrets.push(secret.to_owned());
                 (name, format!("{prefix}{secret}"))
             }),
         });
@@ -56,11 +56,7 @@ impl Targets {
         let mut response = client.execute(request).await.map_err(|error| failure_to_call(&error))?;
         // The status is the answer. A body that then fails to arrive changes nothing.
         let body = read_body(&mut response, LONGEST_OUTPUT).await.unwrap_or_default();
-        let text = || {
-            secrets
-                .iter()
-                .fold(String::from_utf8_lossy(&body).into_owned(), |text, secret| text.replace(secret, "[secret]"))
-        };
+        let text = || downbeat_runner::without_secrets(&String::from_utf8_lossy(&body), &secrets);
         match response.status() {
             status if status.is_success() => Ok(self.wants_output(schedule).then(text)),
             status => Err(failure_of_status("the target", status, response.headers(), &text())),

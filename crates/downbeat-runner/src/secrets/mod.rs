@@ -37,6 +37,11 @@ const NOT_SOUGHT: [&str; 11] = [
     "endpoints",
 ];
 
+/// A reply without the `secrets` that were sent, in any form in which a server is likely to echo them.
+pub fn without_secrets(text: &str, secrets: &[String]) -> String {
+    Vault::default().conceal_text(text, secrets)
+}
+
 /// One string, number or boolean of a secret.
 struct Part {
     /// Which of the vault's secrets it is from.

@@ -53,7 +53,7 @@ impl<'a> Draft<'a> {
             return Err(repeated(name));
         }
         let mut draft = Draft::new(Data::None);
-        for (name, json) in members.iter().filter(|(_, json)| *json != "null") {
+        for (name, json) in members.iter().filter(|(name, json)| *json != "null" || name == "data") {
             match &**name {
                 "data" => draft.data = Data::Json(json),
                 "data_base64" => draft.base64 = Some(json),
@@ -135,7 +135,9 @@ impl<'a> Draft<'a> {
             self.add("dataschema", schema);
         }
         let encoded = self.take("datacontentencoding").is_some_and(|name| name.eq_ignore_ascii_case("base64"));
-        if let (true, Data::Json(json)) = (encoded, self.data) {
+        if let (true, Data::Json(json)) = (encoded, self.data)
+            && json != "null"
+        {
             self.data = Data::None;
             self.base64 = Some(json);
         }
@@ -157,7 +159,7 @@ impl<'a> Draft<'a> {
     fn decoded(&self) -> Result<Option<Vec<u8>>, Invalid> {
         let Some(json) = self.base64 else { return Ok(None) };
         let fault = |cause: &str| Invalid::new(cause).within("data_base64");
-        if !matches!(self.data, Data::None) {
+        if !matches!(self.data, Data::None | Data::Json("null")) {
             return Err(fault("an event cannot have both data and data_base64").fix("send only one"));
         }
         let bytes = raw::string(json).and_then(|text| BASE64.decode(&*text).ok());
@@ -178,6 +180,7 @@ impl<'a> Draft<'a> {
         }
         let payload = match data {
             Data::None | Data::Bytes([]) => Payload::None,
+            Data::Json("null") if !self.get(CONTENT_TYPE).is_none_or(is_json) => Payload::None,
             Data::Json(json) => write_json(&mut text, json)?,
             Data::Bytes(bytes) => write_bytes(&mut text, bytes, self.get(CONTENT_TYPE))?,
         };
@@ -224,12 +227,23 @@ fn check_attribute(name: &str, value: &str) -> Result<(), Invalid> {
         Invalid::new(format!("{name:?} cannot be the name of an attribute")).fix("use lower-case letters and digits")
     } else if is_core(name) && value.bytes().any(|byte| byte.is_ascii_control()) {
         Invalid::new("this attribute holds a control character")
-    } else if let Some(Err(invalid)) = (name == "time").then(|| value.parse::<Time>()) {
+    } else if let Some(Err(invalid)) = (name == "time").then(|| check_time(value)) {
         invalid
     } else {
         return Ok(());
     };
     Err(invalid.within(name.escape_debug()))
+}
+
+/// RFC 3339 allows a fraction of any length and dates up to the last of 9999, which is more than a [`Time`] reads.
+fn check_time(text: &str) -> Result<Time, Invalid> {
+    text.parse().or_else(|invalid| {
+        let whole = match text.split_once('.') {
+            Some((head, rest)) => format!("{head}{}", rest.trim_start_matches(|c: char| c.is_ascii_digit())),
+            None => text.to_owned(),
+        };
+        whole.strip_prefix("9999").map_or(whole.clone(), |rest| format!("9998{rest}")).parse().map_err(|_| invalid)
+    })
 }
 
 fn written(text: &mut String, write: impl FnOnce(&mut String)) -> Range<usize> {
@@ -239,15 +253,12 @@ fn written(text: &mut String, write: impl FnOnce(&mut String)) -> Range<usize> {
 }
 
 fn write_json(text: &mut String, json: &str) -> Result<Payload, Invalid> {
-    if json == "null" {
-        return Ok(Payload::None);
-    }
     text.push_str(",\"data\":");
     let start = text.len();
     if raw::push_compact(text, json) > MAX_DEPTH {
         return Err(Invalid::new(format!("nested more than {MAX_DEPTH} levels deep")).within("data"));
     }
-    Ok(Payload::Json(start..text.len()))
+    Ok(if json == "null" { Payload::Null } else { Payload::Json(start..text.len()) })
 }
 
 fn write_bytes(text: &mut String, bytes: &[u8], content_type: Option<&str>) -> Result<Payload, Invalid> {

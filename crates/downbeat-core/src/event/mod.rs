@@ -32,6 +32,7 @@ pub const OWN_TYPE_PREFIX: &str = "downbeat.";
 /// Every envelope starts with these attributes, in this order. The others follow by name.
 const REQUIRED: [&str; 4] = ["specversion", "id", "source", "type"];
 const CONTENT_TYPE: &str = "datacontenttype";
+const JSON: &str = "application/json";
 /// The name of an attribute, and of the header that tracing libraries set.
 pub const TRACEPARENT: &str = "traceparent";
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -53,6 +54,8 @@ struct Envelope {
 
 enum Payload {
     None,
+    /// JSON's `null`. It is passed on, but filters and fingerprints take it for none, which many senders mean by it.
+    Null,
     Json(Range<usize>),
     Base64(Range<usize>),
 }
@@ -158,7 +161,7 @@ impl Event {
             text.extend([&*self.attribute("time").unwrap_or_default(), "\0"]);
         }
         match &self.0.payload {
-            Payload::None => {}
+            Payload::None | Payload::Null => {}
             Payload::Json(range) => raw::push_canonical(&mut text, self.slice(range)),
             Payload::Base64(range) => text.extend(["\0", self.slice(range)]),
         }
@@ -170,6 +173,7 @@ impl Event {
         let declared = declared.first().map(|(_, value)| *value);
         let (content_type, body) = match &self.0.payload {
             Payload::None => (declared, Cow::default()),
+            Payload::Null => (declared.or(Some(JSON)), b"null".into()),
             Payload::Base64(range) => (declared, BASE64.decode(self.slice(range)).expect("we encoded it").into()),
             Payload::Json(range) => {
                 let json = self.slice(range);
@@ -177,7 +181,7 @@ impl Event {
                     Some(text) => text.into_owned().into_bytes().into(),
                     None => json.as_bytes().into(),
                 };
-                (declared.or(Some("application/json")), body)
+                (declared.or(Some(JSON)), body)
             }
         };
         Binary { attributes, content_type, body }

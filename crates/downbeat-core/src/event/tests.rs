@@ -33,13 +33,14 @@ fn kafka(headers: &[(&str, &str)], value: Option<&[u8]>) -> Result<Option<Event>
 
 #[test]
 fn a_payload_reads_the_same_in_every_mode_and_survives_forwarding() {
-    let cases: [(Option<&str>, &[u8], Value); 9] = [
+    let cases: [(Option<&str>, &[u8], Value); 10] = [
         (Some("application/json"), b"{ \"a\": [1, \"x y\"] }", json!({"data": {"a": [1, "x y"]}})),
         (Some("application/vnd.x+JSON;v=1"), b"\xef\xbb\xbf7\r\n", json!({"data": 7})),
         (Some("text/json"), br#""{\"a\":1}""#, json!({"data": "{\"a\":1}"})),
         (Some("text/plain"), b"{\"a\":1}\n", json!({"data": "{\"a\":1}\n"})),
         (Some("image/png"), b"\xff\x00", json!({"data_base64": "/wA="})),
         (Some("application/json"), b"", json!({})),
+        (Some("application/json"), b"null", json!({"data": null})),
         (None, b"[true]", json!({"data": [true]})),
         (None, b"hello", json!({"data": "hello"})),
         (None, b"\xff", json!({"data_base64": "/w=="})),
@@ -66,7 +67,9 @@ fn a_payload_reads_the_same_in_every_mode_and_survives_forwarding() {
 #[test]
 fn attributes_are_normalised() {
     for (sent, expected) in [
-        (json!({"n": 5, "ok": true, "gone": null, "data": null}), json!({"n": "5", "ok": "true"})),
+        (json!({"n": 5, "ok": true, "gone": null}), json!({"n": "5", "ok": "true"})),
+        (json!({"data": null, "data_base64": "/w=="}), json!({"data_base64": "/w=="})),
+        (json!({"data": null, "datacontenttype": "text/xml"}), json!({"datacontenttype": "text/xml"})),
         (
             json!({"TraceID": "a", "averyveryveryverylongname": ""}),
             json!({"traceid": "a", "averyveryveryverylongname": ""}),
@@ -85,6 +88,30 @@ fn attributes_are_normalised() {
     }
     let big = r#"{"specversion":"1.0","id":"1","source":"/s","type":"t","data":123456789012345678901234567890}"#;
     assert_eq!(Event::from_json(big.as_bytes()).unwrap().json(), big);
+}
+
+#[test]
+fn a_null_payload_is_passed_on_and_is_no_other_event_than_one_without() {
+    let (null, absent) = (structured(json!({"data": null})).unwrap(), structured(json!({})).unwrap());
+    assert_eq!((value(&null).get("data"), value(&absent).get("data")), (Some(&Value::Null), None));
+    assert_eq!((null.binary().content_type, &*null.binary().body), (Some("application/json"), &b"null"[..]));
+    assert_eq!((null.data(), null.fingerprint()), (None, absent.fingerprint()));
+}
+
+#[test]
+fn every_time_that_rfc_3339_allows_is_taken() {
+    for time in [
+        "2027-01-01t01:00:00z",
+        "2016-12-31T23:59:60Z",
+        "2027-01-01T01:00:00.123456789012-00:00",
+        "0001-01-01T00:00:00+14:00",
+        "9999-12-31T23:59:59.9999999Z",
+    ] {
+        assert_eq!(structured(json!({"time": time})).unwrap().attribute("time").unwrap(), time);
+    }
+    for time in ["9999-12-32T00:00:00Z", "2027-01-01T01:00:00.123456789012"] {
+        assert_eq!(structured(json!({"time": time})).unwrap_err().field, "time");
+    }
 }
 
 #[test]

@@ -1,10 +1,13 @@
 """`backup` under load, restoring it, and `migrate`."""
 
+import sqlite3
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
-from harness import Reply, cloud_event, consistently, document, downbeat, eventually, schedule
+from harness import Reply, cloud_event, consistently, document, downbeat, eventually, schedule, sql
+from harness.flows import on_all
 
 YEARLY = "0 0 0 1 1 *"
 
@@ -74,3 +77,18 @@ def test_migrate_moves_a_stopped_store_to_postgres(start_node, node, database):
 
     moved = start_node(store=database)
     assert (moved.items("/api/v1/schedules"), moved.runs()) == (schedules, runs)
+
+
+def test_large_rows_are_copied_a_few_at_a_time(node, database, tmp_path):
+    node.apply(document("join", on_all("first", "second")))
+    for _ in range(20):
+        node.send(cloud_event("first", "x" * 1_000_000))
+    node.terminate()
+
+    downbeat("migrate", "--from", node.store, "--to", database)
+    downbeat("backup", tmp_path / "back.db", "--store", database)
+
+    # The rows of one statement share a command id.
+    assert sorted(sql(database, "select count(*) from waiting group by cmin::text")) == [(2,), (9,), (9,)]
+    with closing(sqlite3.connect(tmp_path / "back.db")) as back:
+        assert back.execute("select count(*) from waiting where length(event) > 1000000").fetchone() == (20,)

@@ -9,6 +9,8 @@ use crate::sql::{Cell, Dialect, Param, Purpose, Sql, params};
 use crate::store::{Location, WallClock};
 
 const ROWS_PER_PAGE: usize = 2000;
+/// A row can have megabytes, and PostgreSQL takes no statement over a gigabyte.
+const BYTES_PER_PAGE: usize = 8 << 20;
 const CACHE_MEGABYTES: u32 = 64;
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -37,15 +39,18 @@ pub fn backup(from: &str, to: &Path, clock: WallClock) -> Result<u64> {
     if to.exists() {
         return Err(unusable("already exists; choose a new name".into()));
     }
-    let folder = tempfile::tempdir_in(to.parent().unwrap_or(Path::new(".")))
-        .map_err(|error| unusable(format!("cannot be written: {error}")))?;
+    let unwritable = |error: std::io::Error| unusable(format!("cannot be written: {error}"));
+    let parent = to.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = tempfile::tempdir_in(parent).map_err(unwritable)?;
     let partial = folder.path().join("partial.db");
     let rows = copy_between(&Location::parse(from, clock.clone())?, &Location::File(partial.clone(), clock))?;
     // Closing moves the rows from the log into the file. If the disk fills then, SQLite keeps the log and says nothing.
     if partial.with_extension("db-wal").exists() {
         return Err(unusable("could not be finished; the disk needs room for twice the store's size".into()));
     }
-    std::fs::rename(partial, to).map_err(|error| unusable(format!("cannot be written: {error}")))?;
+    std::fs::rename(partial, to).map_err(unwritable)?;
+    // The new name survives a power cut only once its folder is synced. Like SQLite, this allows for one that cannot be.
+    let _ = std::fs::File::open(parent).and_then(|parent| parent.sync_all());
     Ok(rows)
 }
 
@@ -107,13 +112,17 @@ fn copy_table(source: &mut Sql, target: &mut Sql, table: &str, key_width: usize)
     let names = |count: usize| columns[..count].iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", ");
     let placeholders = |count: usize| (1..=count).map(|n| format!("${n}")).collect::<Vec<_>>().join(", ");
     let (width, all, key) = (columns.len(), names(columns.len()), names(key_width));
+    let strings = columns.iter().filter(|(_, kind)| matches!(&**kind, "text" | "blob" | "bytea"));
+    let size = strings.fold("0".to_owned(), |sum, (name, _)| format!("{sum} + coalesce(octet_length({name}), 0)"));
     target.execute(&format!("DELETE FROM {table}"), &[])?;
     let (mut last_key, mut copied) = (Vec::new(), 0);
     loop {
         let after =
             if last_key.is_empty() { String::new() } else { format!("WHERE ({key}) > ({})", placeholders(key_width)) };
-        let select = format!("SELECT {all} FROM {table} {after} ORDER BY {key} LIMIT {ROWS_PER_PAGE}");
-        let page = source.query(&select, &last_key, |row| {
+        let select =
+            |what: &str, rows: usize| format!("SELECT {what} FROM {table} {after} ORDER BY {key} LIMIT {rows}");
+        let rows = rows_in_a_page(&source.column(&select(&size, ROWS_PER_PAGE), &last_key)?);
+        let page = source.query(&select(&all, rows), &last_key, |row| {
             columns.iter().map(|(_, kind)| Ok(owned(row.cell()?, kind))).collect::<Result<Vec<_>>>()
         })?;
         let Some(last) = page.last() else { return Ok(copied) };
@@ -122,6 +131,16 @@ fn copy_table(source: &mut Sql, target: &mut Sql, table: &str, key_width: usize)
         let insert = format!("INSERT INTO {table} ({all}) {{values {}}}", placeholders(width));
         target.0.run_bulk(&insert, width, &page.concat(), &mut |_| Ok(()))?;
     }
+}
+
+/// At least one, if there is any.
+fn rows_in_a_page(sizes: &[usize]) -> usize {
+    let mut bytes = 0;
+    let fills = |size: &usize| {
+        bytes += size;
+        bytes >= BYTES_PER_PAGE
+    };
+    sizes.iter().position(fills).map_or(sizes.len(), |last| last + 1)
 }
 
 fn owned(cell: Cell, column_type: &str) -> Param<'static> {

@@ -3,8 +3,9 @@
 import threading
 from collections import Counter
 from dataclasses import replace
+from datetime import datetime, timedelta
 
-from harness import Proxy, Reply, cloud_event, document, eventually, schedule
+from harness import Proxy, Reply, cloud_event, consistently, document, eventually, schedule
 from harness.flows import run_now
 from harness.gateway import Gateway
 
@@ -84,6 +85,93 @@ def test_cancel_replace_and_time_out_terminate_the_workflow(start_node, conducto
     assert {first["status"], second["status"], third["status"]} == {"TERMINATED"}
     assert "timed out" in third["reasonForIncompletion"]
     assert second["endTime"] <= conductor.workflow(successor["workflowId"])["createTime"]
+
+
+def test_a_workflow_is_terminated_although_conductor_is_away_at_the_time_out(start_node, conductor, stack):
+    gateway, name = stack.enter_context(Gateway(conductor)), conductor.define_workflow("outlasting", None)
+    node = start_node("--conductor-url", gateway.url)
+    node.apply(schedule(name, YEARLY, timeout="PT5S"))
+    gateway.on("/api/workflow/", Reply(hang_up=True))
+    followed = run_now(node, name)
+    once(node, followed, "running")
+    gateway.on(
+        "/api/workflow", lambda r: replace(gateway.forward(r) if r.path == "/api/workflow" else Reply(), hang_up=True)
+    )
+    in_doubt = run_now(node, name)
+
+    consistently(lambda: not any(run["endedAt"] for run in node.runs(name)), "the pursuit", seconds=6.5)
+    gateway.on("", gateway.forward)
+
+    for run_id in (followed, in_doubt):
+        run = once(node, run_id, "failed")
+        assert run["reason"] == "timed out: no ending within 5s"
+        assert conductor.workflow(run["workflowId"])["status"] == "TERMINATED"
+
+
+def test_a_workflow_that_cannot_be_terminated_is_given_up_and_the_run_says_so(start_node, receiver):
+    receiver.on("/api/workflow", Reply(body=b"id-1"))
+    receiver.on("/api/workflow/id-1", Reply(503))
+    node = start_node("--conductor-url", receiver.url)
+    node.apply(schedule("lost", YEARLY, timeout="PT2S", retry={"maxAge": "PT3S"}))
+
+    run = once(node, run_now(node, "lost"), "failed")
+
+    assert run["reason"].startswith("timed out") and "may still be running: Conductor answered 503" in run["reason"]
+    assert datetime.fromisoformat(run["endedAt"]) - datetime.fromisoformat(run["scheduledAt"]) >= timedelta(seconds=5)
+    assert len(receiver.requests()) < 10
+
+
+def test_only_conductors_own_404_means_that_a_workflow_is_gone(start_node, conductor, stack):
+    gateway, name = stack.enter_context(Gateway(conductor)), conductor.define_workflow("removed", None)
+    gateway.on("/api/workflow/", Reply(404, {"message": "no route matched"}))
+    node = start_node("--conductor-url", gateway.url)
+    node.apply(schedule(name, YEARLY, overlap="skip"))
+    run_id = run_now(node, name)
+    eventually(lambda: "no route" in str(once(node, run_id, "running")["reason"]), "the proxy's answer")
+
+    path = f"/workflow/{once(node, run_id, 'running')['workflowId']}/terminate-remove"
+    conductor.http.delete(path, params={"archiveWorkflow": False}).raise_for_status()
+    gateway.on("", gateway.forward)
+
+    assert "no longer has" in once(node, run_id, "failed")["reason"]
+
+
+def test_the_last_attempt_has_failed_only_if_its_workflow_is_not_found(start_node, conductor, stack):
+    gateway, name = stack.enter_context(Gateway(conductor)), conductor.define_workflow("last_attempt")
+    gateway.on("/api/workflow", lambda request: replace(gateway.forward(request), hang_up=True), Reply(502))
+    gateway.on("/api/workflow/", gateway.forward)
+    node = start_node("--conductor-url", gateway.url)
+    node.apply(schedule(name, YEARLY, retry={"attempts": 1}))
+
+    arrived = once(node, run_now(node, name), "succeeded")
+    lost = once(node, run_now(node, name), "failed")
+
+    assert [workflow["workflowId"] for workflow in conductor.workflows(name)] == [arrived["workflowId"]]
+    assert lost["reason"].startswith("gave up after attempt 1: Conductor answered 502")
+    assert [request.path for request in gateway.requests()].count("/api/workflow") == 2
+
+
+def test_a_save_warns_of_runs_that_would_have_nowhere_to_go(start_node, store):
+    node = start_node(store=store)
+
+    def starting(workflow, **block):
+        return schedule("nightly", YEARLY, **block) | {"startWorkflowRequest": {"name": workflow}}
+
+    def applied(*definitions):
+        return str([change.get("warnings") for change in node.apply(*definitions)["changes"]])
+
+    def saved(definition):
+        return str(node.scheduler.save(definition).get("warnings"))
+
+    for warnings in (applied, saved):
+        assert "--conductor-url" in warnings(starting("test.report"))
+        assert "--conductor-url" in warnings(starting("nightly")), "a schedule is no document"
+    assert "will fail" not in applied(starting("test.report"), document("report", None))
+    for warnings in (applied, saved):
+        assert "will fail" not in warnings(starting("test.report"))
+        assert "no document named" in warnings(starting("w", target={"workflow": {"name": "test.other"}}))
+        assert "--kafka-brokers" in warnings(starting("w", target={"kafka": {"topic": "starts"}}))
+        applied(starting("test.report"))
 
 
 def test_lost_replies_double_no_slot(start_node, conductor, stack):

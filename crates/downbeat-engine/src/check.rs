@@ -1,9 +1,13 @@
 //! What is checked before a save, beyond what parsing checks.
 
 use downbeat_core::Invalid;
-use downbeat_core::definition::{Definition, Parsed};
+use downbeat_core::definition::{Definition, Dialect, Parsed};
+use downbeat_core::schedule::Schedule;
 use downbeat_core::target::{HeaderValue, Target};
 use downbeat_runner::Program;
+use downbeat_store::StoreError;
+use rustc_hash::FxHashSet;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use url::Url;
 
@@ -27,10 +31,52 @@ pub fn compile(json: &str) -> Result<Program, Vec<Invalid>> {
     Program::compile(&serde_json::from_str(json).map_err(|error| vec![Invalid::new(error.to_string())])?)
 }
 
-/// Why this node, as it is set up, would fail the definition's runs. Settings change, so it is only a warning.
-pub fn unmet_need(targets: &Targets, definition: &Definition) -> Option<Invalid> {
+/// For each schedule, why this node would fail its runs. Settings and documents come and go, so it is only a warning.
+/// `arriving` is what is saved with them.
+pub async fn unmet_needs(
+    targets: &Targets,
+    schedules: &[&Schedule],
+    arriving: &[Definition],
+) -> Result<Vec<Option<Invalid>>, StoreError> {
+    let arriving = arriving.iter().filter(|definition| definition.dialect == Dialect::Document);
+    let arriving: FxHashSet<&str> = arriving.map(|definition| &*definition.schedule.name).collect();
+    let wanted = schedules.iter().filter_map(|schedule| match targets.destination(schedule) {
+        Destination::Workflow(name) if !arriving.contains(name) => Some(name.to_owned()),
+        _ => None,
+    });
+    let missing = unregistered(targets, wanted.collect()).await?;
+    Ok(schedules.iter().map(|schedule| unmet_need(targets, schedule, &missing)).collect())
+}
+
+/// Those of `names` that no stored document has.
+async fn unregistered(targets: &Targets, mut names: FxHashSet<String>) -> Result<FxHashSet<String>, StoreError> {
+    #[derive(serde::Deserialize)]
+    struct Shape {
+        document: Option<IgnoredAny>,
+    }
+    if names.is_empty() {
+        return Ok(names);
+    }
+    let reading = targets.node.read(move |reader| {
+        for stored in reader.schedules_named(&Vec::from_iter(&names))? {
+            if serde_json::from_str::<Shape>(&stored.json)?.document.is_some() {
+                names.remove(&*stored.standing.revision.schedule.name);
+            }
+        }
+        Ok(names)
+    });
+    reading.await
+}
+
+fn unmet_need(targets: &Targets, schedule: &Schedule, missing: &FxHashSet<String>) -> Option<Invalid> {
     let settings = &targets.node.settings;
-    let cause = match targets.destination(&definition.schedule) {
+    let cause = match targets.destination(schedule) {
+        Destination::Workflow(name) if missing.contains(name) => match schedule.target {
+            Target::Requested => {
+                format!("there is no Conductor and no document named {name:?}: set --conductor-url, or apply one")
+            }
+            _ => format!("there is no document named {name:?}: apply it"),
+        },
         Destination::Kafka(_) if settings.kafka.is_none() => "there is no Kafka: set --kafka-brokers".to_owned(),
         Destination::Conductor(..) if settings.conductor.is_none() => {
             "there is no Conductor: set --conductor-url".to_owned()
@@ -43,16 +89,20 @@ pub fn unmet_need(targets: &Targets, definition: &Definition) -> Option<Invalid>
             });
             targets.outbound.check(&url).err().map(|forbidden| forbidden.to_string()).or(unusable_secret)?
         }
-        Destination::Workflow(_) if definition.schedule.target == Target::Workflow(None) => {
-            let has_secrets = definition.json.contains("\"secrets\"");
-            let document: Value = has_secrets.then(|| serde_json::from_str(&definition.json).ok())??;
-            let mut names = document["use"]["secrets"].as_array()?.iter().filter_map(Value::as_str);
-            format!(
-                "the configuration has no secret named {:?}",
-                names.find(|name| !settings.secrets.contains_key(*name))?
-            )
-        }
         _ => return None,
     };
-    Some(Invalid::new(format!("its runs will fail, because {cause}")).about(&*definition.schedule.name))
+    Some(will_fail(schedule, &cause))
+}
+
+/// The same warning, for a secret that a document lists.
+pub fn missing_secret(targets: &Targets, definition: &Definition) -> Option<Invalid> {
+    let may_list_one = definition.schedule.target == Target::Workflow(None) && definition.json.contains("\"secrets\"");
+    let document: Value = may_list_one.then(|| serde_json::from_str(&definition.json).ok())??;
+    let mut names = document["use"]["secrets"].as_array()?.iter().filter_map(Value::as_str);
+    let missing = names.find(|name| !targets.node.settings.secrets.contains_key(*name))?;
+    Some(will_fail(&definition.schedule, &format!("the configuration has no secret named {missing:?}")))
+}
+
+fn will_fail(schedule: &Schedule, cause: &str) -> Invalid {
+    Invalid::new(format!("its runs will fail, because {cause}")).about(&*schedule.name)
 }

@@ -11,7 +11,7 @@ use downbeat_store::{Ledger, Reader, Refusal, Store, StoreError, StoredRun};
 use serde::{Deserialize, Serialize};
 
 use crate::actors::Reply;
-use crate::check::{check_documents, unmet_need};
+use crate::check::{check_documents, missing_secret, unmet_needs};
 use crate::engine::Engine;
 use crate::intake::Intake;
 use crate::kafka::KafkaStatus;
@@ -64,8 +64,10 @@ impl Engine {
         options: ApplyOptions,
     ) -> Result<Vec<Change>, Refusal> {
         check_documents(&parsed).map_err(Refusal::Invalid)?;
-        for definition in &mut parsed.definitions {
-            let unmet = unmet_need(&self.targets, definition);
+        let schedules: Vec<_> = parsed.definitions.iter().map(|definition| &definition.schedule).collect();
+        let unmet = unmet_needs(&self.targets, &schedules, &parsed.definitions).await?;
+        for (definition, unmet) in parsed.definitions.iter_mut().zip(unmet) {
+            let unmet = unmet.or_else(|| missing_secret(&self.targets, definition));
             definition.warnings.extend(unmet);
         }
         let ApplyOptions { set, prune, dry_run } = options;
@@ -74,7 +76,15 @@ impl Engine {
 
     /// Saves a Conductor schedule as Conductor's API does.
     pub async fn upsert(&self, actor: String, schedule: ConductorForm) -> Result<Vec<Change>, Refusal> {
-        answer(self.node.mailbox.save(SaveRequest { actor, save: Save::Upsert(Box::new(schedule)) })).await
+        let request = SaveRequest { actor, save: Save::Upsert(Box::new(schedule)) };
+        let mut changes = answer(self.node.mailbox.save(request)).await?;
+        // Its target is known only now, since the stored `downbeat` block may have been kept.
+        for Change { saved, warnings, .. } in &mut changes {
+            let schedules: Vec<_> = saved.iter().map(|saved| &saved.standing.revision.schedule).collect();
+            // It is saved, so a read that fails costs only the warning.
+            warnings.extend(unmet_needs(&self.targets, &schedules, &[]).await.into_iter().flatten().flatten());
+        }
+        Ok(changes)
     }
 
     /// Returns once the events are durable, all of them or none.

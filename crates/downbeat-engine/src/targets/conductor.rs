@@ -27,6 +27,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(700);
 const POLL_SOONEST: Duration = Duration::from_millis(250);
 const POLL_LATEST: Duration = Duration::from_secs(10);
 const POLL_AFTER_FAILURE: Duration = Duration::from_secs(2);
+const POLL_AFTER_LONG_FAILURE: Duration = Duration::from_secs(60);
 const LONGEST_ID: usize = 255;
 
 pub struct Workflow<'a> {
@@ -59,12 +60,16 @@ impl From<ConductorError> for Failure {
     fn from(error: ConductorError) -> Failure {
         match &error {
             ConductorError::Call(cause) => Failure { reason: error.to_string(), ..failure_to_call(cause) },
-            ConductorError::Status { status, headers, message } => {
+            ConductorError::Status { status, headers, message, .. } => {
                 failure_of_status("Conductor", *status, headers, message)
             }
             ConductorError::Unreadable(_) => Failure::passing(error, Health::Well),
         }
     }
+}
+
+fn is_in_doubt(run: &Run) -> bool {
+    run.detail().is_some_and(|detail| detail.in_doubt)
 }
 
 impl Workflow<'_> {
@@ -80,31 +85,50 @@ impl Workflow<'_> {
         let (policies, is_late) = (&self.schedule.policies, run.deadline(&self.schedule.policies) <= self.now());
         let asked = match run.state {
             RunState::Running => self.follow(run, is_late).await,
-            _ if run.detail().is_some_and(|detail| detail.in_doubt) => self.look_for(run).await,
-            _ if run.stop.is_none() && !is_late => return self.start(run).await,
-            _ => {
+            _ if is_in_doubt(run) => self.look_for(run).await,
+            _ if run.stop.is_some() || is_late => {
                 self.give_up(run);
                 return Health::Unknown;
             }
+            _ if self.is_out_of_attempts(run) => {
+                let last = run.detail().and_then(|detail| detail.failures.last()).map_or("", |last| &last.reason);
+                let reason = format!("gave up after attempt {}: {last}", run.attempts);
+                run.end(RunState::Failed, Some(&reason), self.now());
+                return Health::Unknown;
+            }
+            _ => return self.start(run).await,
         };
+        let (now, last_try) = (self.now(), self.last_try(run));
         match &asked {
             _ if run.state.has_ended() => {}
-            _ if is_late
-                && run.deadline(policies) <= self.now()
-                && (asked.is_err() || run.state == RunState::Pending) =>
-            {
-                self.give_up(run)
+            Err(Failure { reason, .. }) if is_late && last_try <= now => {
+                self.give_up(run);
+                let ending = run.reason.take().unwrap_or_default();
+                run.reason = Some(storable_reason(&format!("{ending}; the workflow may still be running: {reason}")));
             }
-            Err(Failure { reason, retry: None, .. }) if run.state == RunState::Pending => {
-                run.refuse(reason, self.now())
-            }
+            Ok(()) if is_late && last_try <= now && run.state == RunState::Pending => self.give_up(run),
+            Err(Failure { reason, retry: None, .. }) if run.state == RunState::Pending => run.refuse(reason, now),
             Err(Failure { reason, .. }) => {
                 run.reason = Some(storable_reason(reason));
-                run.wait_until(self.now() + POLL_AFTER_FAILURE, policies);
+                let deadline = run.deadline(policies);
+                let wait = (now.since(deadline) / 10).clamp(POLL_AFTER_FAILURE, POLL_AFTER_LONG_FAILURE);
+                run.due_at = Some((now + wait).min(if is_late { last_try } else { deadline }));
             }
             Ok(()) => {}
         }
         asked.map_or_else(|failure| failure.health, |()| Health::Well)
+    }
+
+    /// A workflow that has to be terminated is pursued past the run's deadline, for as long as a start would be.
+    fn last_try(&self, run: &Run) -> Time {
+        let policies = &self.schedule.policies;
+        let may_be_going = run.state == RunState::Running || is_in_doubt(run);
+        let has_to_end = run.stop.is_some() || policies.timeout.is_some();
+        run.deadline(policies) + if may_be_going && has_to_end { policies.retry.max_age } else { Duration::ZERO }
+    }
+
+    fn is_out_of_attempts(&self, run: &Run) -> bool {
+        self.schedule.policies.retry.attempts.is_some_and(|limit| run.attempts >= limit)
     }
 
     fn give_up(&self, run: &mut Run) {
@@ -143,10 +167,16 @@ impl Workflow<'_> {
             Ok(id)
         };
         let sent = sent.await;
+        let health = self.targets.conclude(run, self.schedule, sent_at, sent, |run, id| self.started(run, id));
         if may_have_started {
             run.detail_mut().in_doubt = true;
+            // Even the last attempt has failed only once its workflow has been looked for.
+            if self.is_out_of_attempts(run) {
+                (run.state, run.ended_at) = (RunState::Pending, None);
+                run.wait_until(self.now() + BETWEEN_LOOKS, &self.schedule.policies);
+            }
         }
-        self.targets.conclude(run, self.schedule, sent_at, sent, |run, id| self.started(run, id))
+        health
     }
 
     fn started(&self, run: &mut Run, workflow_id: String) {
@@ -198,7 +228,7 @@ impl Workflow<'_> {
         detail.empty_looks = Some(detail.empty_looks.unwrap_or(0) + 1).filter(|&looks| looks < LOOKS);
         detail.in_doubt = detail.empty_looks.is_some();
         let wait = if detail.in_doubt { BETWEEN_LOOKS } else { Duration::ZERO };
-        run.wait_until(self.now() + wait, &self.schedule.policies);
+        run.due_at = Some(self.now() + wait);
         Ok(())
     }
 
@@ -206,7 +236,7 @@ impl Workflow<'_> {
     async fn follow(&self, run: &mut Run, is_late: bool) -> Result<(), Failure> {
         let id = run.detail().and_then(|detail| detail.workflow_id.clone()).unwrap_or_default();
         let execution: Execution = match self.api.get(&["workflow", &id], &[("includeTasks", "false")]).await {
-            Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => {
+            Err(ConductorError::Status { status: StatusCode::NOT_FOUND, is_own: true, .. }) => {
                 run.end(RunState::Failed, Some(&format!("Conductor no longer has the workflow {id}")), self.now());
                 return Ok(());
             }

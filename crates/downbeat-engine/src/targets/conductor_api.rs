@@ -29,7 +29,13 @@ pub enum ConductorError {
     #[error("Conductor: {}", explain(.0))]
     Call(reqwest::Error),
     #[error("Conductor answered {status}: {message}")]
-    Status { status: StatusCode, headers: HeaderMap, message: String },
+    Status {
+        status: StatusCode,
+        headers: HeaderMap,
+        message: String,
+        /// It has the form of Conductor's errors. A proxy that has lost its route to Conductor answers 404 too.
+        is_own: bool,
+    },
     #[error("Conductor's reply could not be read: {0}")]
     Unreadable(serde_json::Error),
 }
@@ -145,11 +151,13 @@ impl ConductorApi {
             return Ok(body);
         }
         let said = serde_json::from_slice::<Value>(&body).unwrap_or_default();
+        let (status, headers) = (response.status(), response.headers().clone());
+        let is_own = said["status"] == status.as_u16() && said["message"].is_string();
         let said = said["validationErrors"][0]["message"].as_str().or(said["message"].as_str());
         let mut message = said.map_or_else(|| String::from_utf8_lossy(&body).into_owned(), str::to_owned);
         for secret in self.login.iter().map(|(_, secret)| &**secret).chain(token).filter(|secret| !secret.is_empty()) {
             message = message.replace(secret, "[secret]");
         }
-        Err(ConductorError::Status { status: response.status(), headers: response.headers().clone(), message })
+        Err(ConductorError::Status { status, headers, message, is_own })
     }
 }

@@ -28,12 +28,6 @@ def set_aside(node):
     return sorted((item["kind"], item["origin"]) for item in node.items("/api/v1/set-aside") if item["origin"])
 
 
-def create_again(kafka, topic):
-    kafka.admin.delete_topics([topic])[topic].result(60)
-    eventually(lambda: topic not in kafka.admin.list_topics(timeout=30).topics, "the topic to go")
-    kafka.create_topic(topic, 1)
-
-
 def expect_runs(receiver, numbers, path=""):
     """Each of `numbers` starts exactly one run, and nothing else starts any."""
 
@@ -124,7 +118,7 @@ def test_records_that_kafka_forgot_are_a_recorded_gap(consume, kafka, receiver):
     expect_runs(receiver, [0])
 
     node.terminate()
-    create_again(kafka, topic)
+    kafka.create_again(topic)
     kafka.produce(topic, events(1))
     node.start()
     expect_runs(receiver, [0, 1])
@@ -139,7 +133,7 @@ def test_a_topic_created_again_and_longer_is_read_from_its_start(consume, kafka,
     expect_runs(receiver, range(2))
 
     getattr(node, absence)()
-    create_again(kafka, topic)
+    kafka.create_again(topic)
     kafka.produce(topic, events(*range(2, 7)))
     node.thaw() if node.running else node.start()
 

@@ -1,15 +1,17 @@
 """Events read from a real broker."""
 
 import json
+import struct
+import time
 import uuid
 
 import pytest
 from cloudevents.core.bindings import kafka as binding
 from cloudevents.core.v1.event import CloudEvent
 from confluent_kafka import Consumer, Producer, TopicPartition
-from confluent_kafka.admin import NewPartitions
+from confluent_kafka.admin import NewPartitions, NewTopic
 
-from harness import Reply, cloud_event, consistently, document, eventually, reserve_port
+from harness import Proxy, Reply, cloud_event, consistently, document, eventually, reserve_port
 from harness.flows import (
     kafka_problems,
     kafka_status,
@@ -19,7 +21,6 @@ from harness.flows import (
     set_aside,
     started,
     trace,
-    wait_for_brokers,
 )
 from harness.kafka import PASSWORD, STRUCTURED
 
@@ -33,9 +34,7 @@ def consume(start_node, kafka, receiver):
     def start(topics, *flags, trigger=None, brokers=kafka.address, **options):
         files = {"jobs.json": json.dumps(document("jobs", trigger or on_one("job"), receiver.url))}
         listed = ("--kafka-topics", topics) if topics else ()
-        node = start_node("jobs.json", "--kafka-brokers", brokers, *listed, *flags, files=files, **options)
-        wait_for_brokers(node)
-        return node
+        return start_node("jobs.json", "--kafka-brokers", brokers, *listed, *flags, files=files, **options)
 
     return start
 
@@ -134,6 +133,65 @@ def test_a_missing_broker_is_reported_and_stops_no_timer(start_node):
     eventually(lambda: nowhere in kafka_problems(node), "the broker to be reported")
     node.wait_for_runs("test.tick", count=len(node.runs("test.tick")) + 2)
     assert node.terminate() == 0
+
+
+def test_a_silent_broker_holds_up_neither_the_listener_nor_a_stop(consume, kafka, stack):
+    proxy = stack.enter_context(Proxy(kafka.port))
+    proxy.black_hole()
+    node = consume("jobs", brokers=proxy.address, wait=False)
+
+    eventually(lambda: "applied the definitions" in node.log, "the start", pause=0.01)
+    assert node.terminate() == 0
+    assert "listening on" not in node.log
+
+    earlier = len(node.log)
+    node.start()
+    eventually(lambda: proxy.address in kafka_problems(node), "the broker to be reported")
+    assert node.log.index("listening on") < node.log.index("Kafka, brokers", earlier)
+
+
+def test_latest_is_when_a_topic_was_listed_however_late_the_brokers_answer(consume, kafka, receiver, stack):
+    topic, proxy = uuid.uuid4().hex, stack.enter_context(Proxy(kafka.port))
+    kafka.admin.create_topics([NewTopic(topic, 3, 1, config={"message.timestamp.type": "CreateTime"})])[topic].result(
+        60
+    )
+    eventually(lambda: len(kafka.end_offsets(topic)) == 3, "the leaders")
+    kafka.produce(topic, jobs("before"), partition=0)
+    misdating = Producer(kafka.client_settings())
+    misdating.produce(topic, jobs("misdated")[0], partition=1, timestamp=int(time.time() + 1800) * 1000)
+    assert misdating.flush(60) == 0
+    kafka.produce(topic, jobs("behind-the-misdated"), partition=1)
+    kafka.produce(topic, jobs("before-on-a-quiet-partition"), partition=2)
+    assert kafka.end_offsets(topic) == {0: 1, 1: 2, 2: 1}
+    proxy.cut()
+    node = consume(topic, brokers=proxy.address)
+
+    kafka.produce(topic, jobs("while-cut-off"), partition=0)
+    node.restart()
+    proxy.heal()
+
+    assert started(receiver, 1) == [["while-cut-off"]]
+    eventually(lambda: [partition["lag"] for partition in kafka_status(node)["partitions"]] == [0] * 3, "no lag")
+    assert len(node.runs()) == 1
+
+
+def test_brokers_without_topic_ids_are_read_with_a_warning(consume, kafka, receiver, stack):
+    topic, proxy = kafka.create_topic(partitions=1), stack.enter_context(Proxy(kafka.port))
+    # The broker advertises the proxy, and Metadata (key 3) only up to version 9, as it did before Kafka 2.8.
+    proxy.rewrites = {b"127.0.0.1" + struct.pack(">i", kafka.port): b"127.0.0.1" + struct.pack(">i", proxy.port)}
+    proxy.rewrites |= {struct.pack(">3hx", 3, 0, newest): struct.pack(">3hx", 3, 0, 9) for newest in range(10, 20)}
+    kafka.produce(topic, jobs("a", "b"))
+    node = consume(topic, *EARLIEST, brokers=proxy.address)
+    assert started(receiver, 2) == alone("a", "b")
+    assert node.log.count(f"topic {topic}: the brokers give it no id, which takes Kafka 2.8") == 1
+
+    node.terminate()
+    kafka.create_again(topic)
+    kafka.produce(topic, jobs("c"))
+    node.start()
+
+    assert started(receiver, 3) == alone("a", "b", "c")
+    assert "created again" in set_aside(node, "gap")[0]["reason"]
 
 
 def test_a_missing_topic_is_reported_and_read_from_its_start_once_it_exists(consume, kafka, receiver):

@@ -8,7 +8,8 @@ from cloudevents.core.bindings import kafka as binding
 from confluent_kafka.admin import NewTopic
 
 from harness import cloud_event, document, eventually
-from harness.flows import emit, ended, on_one, outcomes, results, run_now, wait_for_brokers
+from harness.flows import emit, ended, on_one, outcomes, results, run_now
+from harness.kafka import PASSWORD
 
 
 def read(kafka, topic, count):
@@ -57,7 +58,6 @@ def test_an_emitted_event_reaches_the_emit_topic_and_starts_one_run_though_it_co
         document("second", on_one("counted"), do=[{"echo": {"set": "${ .[0].data }"}}]),
     )
 
-    wait_for_brokers(node)
     run_now(node, "test.first")
 
     [event] = read(kafka, topic, 1)
@@ -65,6 +65,34 @@ def test_an_emitted_event_reaches_the_emit_topic_and_starts_one_run_though_it_co
     assert (event.get_extension("partitionkey"), event.get_data()) == ("A-1", {"total": 2**70})
     eventually(lambda: sorted(outcomes(node, event.get_id())) == ["duplicate", "started"], "the copy from Kafka")
     assert [json.dumps(run["output"]) for run in results(node, "test.second")] == [json.dumps({"total": 2**70})]
+
+
+def test_starts_and_emitted_events_go_over_sasl_ssl_once_the_password_is_right(start_node, kafka):
+    starts, emitted = kafka.create_topic(), kafka.create_topic()
+
+    def flags(password):
+        properties = kafka.secure_properties() | {"sasl.password": password}
+        login = [f"--kafka-property={name}={value}" for name, value in properties.items()]
+        return ["--kafka-brokers", kafka.secure_address, "--kafka-emit-topic", emitted, *login]
+
+    node = start_node(*flags(f"{PASSWORD}-wrong"))
+    node.apply(
+        document("starts", None, target={"kafka": {"topic": starts}}),
+        document("emits", None, do=[{"tell": emit("counted", 1)}]),
+    )
+    run_id = run_now(node, "test.starts")
+    reason = eventually(lambda: node.get(f"/api/v1/runs/{run_id}")["reason"], "the refusal")
+    assert "SASL authentication error" in reason
+
+    node.kill()
+    node.arguments = flags(PASSWORD)
+    node.start()
+    run_now(node, "test.emits")
+
+    assert ended(node, run_id)["state"] == "succeeded"
+    assert [start.get_id() for start in read(kafka, starts, 1)] == [run_id]
+    assert [event.get_type() for event in read(kafka, emitted, 1)] == ["counted"]
+    assert PASSWORD not in reason + node.log
 
 
 def test_a_record_is_not_refused_for_the_size_of_its_batch(start_node, kafka):

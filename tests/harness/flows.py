@@ -73,11 +73,6 @@ def kafka_problems(node: Node) -> str:
     return "\n".join(kafka_status(node)["problems"])
 
 
-def wait_for_brokers(node: Node) -> None:
-    """Only then is "latest" fixed. On a busy machine a node's first attempt can time out."""
-    eventually(lambda: "brokers" not in kafka_problems(node), "the brokers to answer")
-
-
 def run_now(node: Node, schedule: str) -> str:
     return str(node.post(f"/api/v1/schedules/{schedule}/run")["id"])
 

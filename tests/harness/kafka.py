@@ -115,6 +115,12 @@ class Kafka(Server):
         eventually(lambda: len(self.end_offsets(name)) == partitions, f"leaders for {name}")
         return name
 
+    def create_again(self, topic: str) -> None:
+        """Deletes a topic, and gives its name to a new one of one partition."""
+        self.admin.delete_topics([topic])[topic].result(60)
+        eventually(lambda: topic not in self.admin.list_topics(timeout=30).topics, "the topic to go")
+        self.create_topic(topic, 1)
+
     def end_offsets(self, topic: str) -> dict[int, int]:
         partitions = self.admin.list_topics(topic, timeout=30).topics[topic].partitions
         if not partitions:

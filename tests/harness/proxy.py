@@ -17,6 +17,7 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         self.replies_lost = 0
+        self.rewrites: dict[bytes, bytes] = {}  # made in replies, which must be short enough to come in one piece
         self._lock = threading.Lock()
         self._sockets: set[socket.socket] = set()
         self._flowing = threading.Event()
@@ -77,6 +78,8 @@ class Proxy:
                     if not is_reply and self._to_lose and self._marker in data and not doomed.is_set():
                         self._to_lose -= 1
                         doomed.set()
+                for old, new in self.rewrites.items() if is_reply else ():
+                    data = data.replace(old, new)
                 sink.sendall(data)
         self._flowing.wait()
         _shut(source, sink)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from harness import PROJECT, Server, cloud_event, document
-from harness.flows import ended, on_one, results, run_now, wait_for_brokers
+from harness.flows import ended, on_one, results, run_now
 from harness.process import run
 
 WORKFLOWS = PROJECT / "examples/workflows"
@@ -54,8 +54,6 @@ def follow(start_node):
         arguments = shlex.split(serve.replace("\\\n", "").replace("--listen 127.0.0.1:8080", ""))
         assert arguments[:2] == ["downbeat", "serve"]
         node = start_node(*arguments[2:], files={"fulfil-order.yaml": (ORDERS / "fulfil-order.yaml").read_text()})
-        if broker:
-            wait_for_brokers(node)
         script = "".join(commands).replace("127.0.0.1:8080", node.address)
         return node, run("timeout", 60, "env", "no_proxy=*", "sh", "-ec", script)
 

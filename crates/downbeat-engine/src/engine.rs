@@ -101,8 +101,9 @@ impl Engine {
             let _ = sender.send(Consumers::start(kafka, intake));
         });
         let consumers = started.await.map_err(|_| Invalid::new("the node has stopped"))??;
-        consumers.started().await;
+        let surveyed = consumers.started();
         *self.consumers.lock() = Some(consumers);
+        surveyed.await;
         Ok(())
     }
 

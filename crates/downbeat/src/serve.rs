@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
+use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -83,8 +84,21 @@ fn serve(config: &Config, paths: &[PathBuf]) -> Result<()> {
     });
     let outcome = system.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        apply(&engine, files).await?;
-        engine.start_consumers().await?;
+        let mut told_to_stop = pin!(async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            tracing::info!("shutting down");
+        });
+        let starting = async {
+            apply(&engine, files).await?;
+            anyhow::Ok(engine.start_consumers().await?)
+        };
+        tokio::select! {
+            started = starting => started?,
+            () = &mut told_to_stop => return Ok(()),
+        }
         let server = http_server(app, listener, tls)?;
         let (handle, mut running) = (server.handle(), actix_web::rt::spawn(server));
         let (node, store) = (&*engine.settings().node_name, engine.store().kind());
@@ -93,16 +107,14 @@ fn serve(config: &Config, paths: &[PathBuf]) -> Result<()> {
             tracing::warn!("every start is on hold until `downbeat release`");
         }
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            () = told_to_stop => {}
             stopped = &mut running => return stopped?.context("the HTTP server stopped"),
         }
-        tracing::info!("shutting down");
         engine.shut_down().await;
         handle.stop(true).await;
         Ok(())
     });
-    // After a failed start, this hands the shards back.
+    // After a start that failed or was cut short, this hands the shards back.
     system.block_on(engine.shut_down());
     outcome
 }

@@ -3,6 +3,7 @@
 //! An offset moves only in the transaction that stores what was read up to it. Trouble with a broker, a topic or the
 //! store is reported and retried, and holds up nothing else.
 
+mod beginning;
 mod context;
 mod pipeline;
 mod producer;
@@ -19,7 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use actix::{Actor, Handler, SyncArbiter, SyncContext};
-use downbeat_core::Invalid;
+use downbeat_core::{Invalid, Time};
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::BaseConsumer;
@@ -36,6 +37,7 @@ use self::topic_ids::TopicIds;
 use crate::intake::{Intake, Position};
 
 const MAX_CONSUMERS: usize = 64;
+const FIRST_SURVEY_PATIENCE: Duration = Duration::from_secs(2);
 const SURVEY_EVERY: Duration = Duration::from_secs(3);
 const REBUILD_PAUSE: Duration = Duration::from_secs(1);
 /// Leaving the group can hang while the broker is down, and is only a courtesy.
@@ -72,6 +74,9 @@ struct Shared {
     consumer_config: ClientConfig,
     surveyor: BaseConsumer<Context>,
     beginning: Mutex<()>,
+    started_at: Time,
+    /// The node is still waiting for the first survey, and has not told anyone that it is up.
+    is_awaited: AtomicBool,
     /// The topics that the subscriptions cover, as last heard from the brokers.
     topics: Mutex<TopicIds>,
     intake: Intake,
@@ -102,6 +107,8 @@ impl Consumers {
             consumer_config,
             surveyor,
             beginning: Mutex::default(),
+            started_at: intake.0.clock.wall(),
+            is_awaited: AtomicBool::new(true),
             topics: Mutex::default(),
             intake,
             board: Board::default(),
@@ -115,9 +122,13 @@ impl Consumers {
         Ok(Consumers { shared, group, surveying, consuming })
     }
 
-    /// Waits for the first attempt to reach the brokers. If they are up, no record produced after this is missed.
-    pub async fn started(&self) {
-        self.surveying.closed().await;
+    /// Waits briefly for the first attempt to reach the brokers, which fixes `latest` without trusting timestamps.
+    pub fn started(&self) -> impl Future<Output = ()> + use<> {
+        let (surveying, shared) = (self.surveying.clone(), self.shared.clone());
+        async move {
+            let _ = tokio::time::timeout(FIRST_SURVEY_PATIENCE, surveying.closed()).await;
+            shared.is_awaited.store(false, Ordering::SeqCst);
+        }
     }
 
     pub fn status(&self) -> KafkaStatus {

@@ -1,4 +1,4 @@
-//! Asks the brokers what exists: which topics are missing, where a new subscription begins, where partitions end.
+//! Asks the brokers what exists: which topics are missing, where each partition resumes, and where it ends.
 //!
 //! It has a connection of its own, because on a consumer's its questions would queue behind a waiting fetch.
 
@@ -10,16 +10,14 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::metadata::Metadata;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::beginning::has_begun;
 use super::context::Context;
-use super::settings::{StartFrom, Subscription};
+use super::settings::Subscription;
 use super::topic_ids::{self, TopicIds};
 use super::{Failure, Partition, Shared, positions};
 use crate::intake::{Batch, Gap};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
-/// A stored position under this partition number says that the subscription of that text has begun. From then on a
-/// partition without a position must be new, and is read from its start, also if it appeared while no node ran.
-const BEGUN: i32 = -1;
 
 pub(super) type Offsets = BTreeMap<Partition, i64>;
 
@@ -54,7 +52,14 @@ impl Shared {
             return Ok(TopicIds::default());
         }
         let ids = self.ask(|client| TopicIds::fetch(client, &Vec::from_iter(topics), TIMEOUT))?;
-        self.topics.lock().0.extend(ids.0.clone());
+        let mut known = self.topics.lock();
+        for topic in ids.without_id().filter(|&topic| !known.0.contains_key(topic)) {
+            tracing::warn!(
+                "Kafka, topic {topic}: the brokers give it no id, which takes Kafka 2.8 or later. If it is deleted \
+                 and created again, its first records may be passed over unnoticed; give a new topic a new name"
+            );
+        }
+        known.0.extend(ids.0.clone());
         Ok(ids)
     }
 
@@ -107,28 +112,8 @@ impl Shared {
         self.store(earliest.iter().map(explain).collect(), &ids.keyed(&earliest))
     }
 
-    /// Stores the first positions of the subscriptions that have not begun. Returns all stored positions.
-    fn begin(&self) -> Result<Offsets, Failure> {
-        let _one_at_a_time = self.beginning.lock();
-        let mut stored = self.stored()?;
-        let mut first = Offsets::new();
-        let from = if self.settings.from == StartFrom::Latest { Offset::End } else { Offset::Beginning };
-        for entry in self.subscriptions.iter().filter(|entry| !has_begun(entry, &stored)) {
-            let Some(mut partitions) = self.partitions(entry)? else { continue };
-            let is_followed =
-                |topic: &str| self.subscriptions.iter().any(|other| other.covers(topic) && has_begun(other, &stored));
-            let ids = self.identify(&partitions)?;
-            partitions.retain(|partition| !stored.contains_key(&ids.key(partition)) && !is_followed(&partition.0));
-            first.extend(ids.keyed(&self.offsets(partitions, from)?));
-            first.insert((entry.text.clone(), BEGUN), 0);
-        }
-        self.store(Vec::new(), &first)?;
-        stored.extend(first);
-        Ok(stored)
-    }
-
     /// The partitions that `entry` covers now; nothing if the broker will not say.
-    fn partitions(&self, entry: &Subscription) -> Result<Option<Vec<Partition>>, Failure> {
+    pub(super) fn partitions(&self, entry: &Subscription) -> Result<Option<Vec<Partition>>, Failure> {
         let name = entry.pattern.is_none().then_some(entry.text.as_str());
         let metadata: Metadata = self.ask(|client| client.fetch_metadata(name, TIMEOUT))?;
         let topics: Vec<_> = metadata.topics().iter().filter(|topic| entry.covers(topic.name())).collect();
@@ -145,7 +130,12 @@ impl Shared {
     }
 
     /// The first offsets or the ends. An end is the start of the oldest open transaction, if there is one.
-    fn offsets(&self, partitions: impl IntoIterator<Item = Partition>, which: Offset) -> Result<Offsets, Failure> {
+    /// A number asks for the first record stamped at that time or later, and partitions without one are left out.
+    pub(super) fn offsets(
+        &self,
+        partitions: impl IntoIterator<Item = Partition>,
+        which: Offset,
+    ) -> Result<Offsets, Failure> {
         let mut question = TopicPartitionList::new();
         for (topic, number) in partitions.into_iter().collect::<BTreeSet<_>>() {
             question.add_partition_offset(&topic, number, which)?;
@@ -155,9 +145,10 @@ impl Shared {
         }
         let answer = self.ask(|client| client.offsets_for_times(question, TIMEOUT))?;
         let elements = answer.elements();
-        let offsets = elements.iter().map(|found| match (found.error(), found.offset()) {
-            (Ok(()), Offset::Offset(offset)) => Ok(((found.topic().to_owned(), found.partition()), offset)),
-            _ => Err(format!("{}/{} has no leader that answers", found.topic(), found.partition()).into()),
+        let offsets = elements.iter().filter_map(|found| match (found.error(), found.offset(), which) {
+            (Ok(()), Offset::Offset(offset), _) => Some(Ok(((found.topic().to_owned(), found.partition()), offset))),
+            (Ok(()), Offset::End, Offset::Offset(_)) => None,
+            _ => Some(Err(format!("{}/{} has no leader that answers", found.topic(), found.partition()).into())),
         });
         offsets.collect()
     }
@@ -175,11 +166,11 @@ impl Shared {
         Ok(answer.inspect(|_| context.forget_error()).map_err(|error| context.explain(error))?)
     }
 
-    fn stored(&self) -> Result<Offsets, Failure> {
+    pub(super) fn stored(&self) -> Result<Offsets, Failure> {
         Ok(self.intake.positions()?.into_iter().map(|found| ((found.topic, found.partition), found.next)).collect())
     }
 
-    fn store(&self, gaps: Vec<Gap>, offsets: &Offsets) -> Result<(), Failure> {
+    pub(super) fn store(&self, gaps: Vec<Gap>, offsets: &Offsets) -> Result<(), Failure> {
         if !offsets.is_empty() {
             let batch = Batch { events: Vec::new(), unreadable: Vec::new(), gaps, positions: positions(offsets) };
             self.intake.submit(batch).blocking_recv()??;
@@ -192,8 +183,4 @@ fn gap((topic, number): &Partition, wanted: i64, cause: &str, first: i64) -> Gap
     let gap = Gap { origin: format!("{topic}/{number}/{wanted}"), reason: format!("{cause}; resuming at {first}") };
     tracing::warn!("Kafka, {}: {}", gap.origin, gap.reason);
     gap
-}
-
-fn has_begun(entry: &Subscription, stored: &Offsets) -> bool {
-    stored.contains_key(&(entry.text.clone(), BEGUN))
 }

@@ -27,6 +27,10 @@ impl TopicIds {
         offsets.iter().map(|(partition, &next)| (self.key(partition), next)).collect()
     }
 
+    pub fn without_id(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(topic, stored_name)| topic == stored_name).map(|(topic, _)| &**topic)
+    }
+
     /// A topic that `newer` knows by another id.
     pub fn replaced_in(&self, newer: &TopicIds) -> Option<&str> {
         self.0.iter().find(|(topic, id)| newer.0.get(*topic).is_some_and(|new| new != *id)).map(|(topic, _)| &**topic)

@@ -64,8 +64,8 @@ def test_the_new_ui_sends_blanks_and_numbers_as_text(node):
     assert (saved["scheduleEndTime"], saved["paused"], "scheduleStartTime" in saved) == (4102477200000, False, False)
 
 
-def test_reading_and_saving_changes_nothing(start_node, store):
-    node = start_node(store=store)
+def test_reading_and_saving_changes_nothing(start_node, store, receiver):
+    node = start_node("--conductor-url", receiver.url, store=store)
     node.apply(
         "name: from-file\ncronExpression: '@yearly'  # kept\nstartWorkflowRequest: {name: a, input: {b: 1, a: 2}}\n"
         "downbeat: {overlap: skip}\n---\n"

@@ -65,6 +65,7 @@ def test_tls_connects(start_node, secure, options, tmp_path):
         ("sslmode=verify-ca&sslrootcert={stranger}", "certificate verify failed"),
         ("sslmode=verify-full", "certificate verify failed"),
         ("!sslmode=verify-full&sslrootcert={ca}", "hostname mismatch"),
+        ("sslmode=verify-ca", "needs sslrootcert"),
         ("sslmode=verify", "verify-full"),
     ],
 )

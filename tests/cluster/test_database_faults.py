@@ -1,5 +1,6 @@
 """The database, or the way to it, fails under three nodes."""
 
+import socket
 import threading
 import time
 
@@ -8,7 +9,9 @@ import pytest
 from cluster.load import Load, once_settled
 from cluster.nodes import at_once, publish
 from cluster.slots import check_slots
-from harness import PgBouncer, Postgres, Proxy, Reply, cloud_event, eventually, schedule, sql
+from harness import PgBouncer, Postgres, Proxy, Reply, cloud_event, document, eventually, schedule, sql
+from harness.flows import on_all
+from harness.postgres import with_address
 
 
 @pytest.fixture
@@ -98,3 +101,29 @@ def test_a_database_fault_does_not_leave_a_schedule_blocked_by_overlap(start_clu
 
     ended, excuses = time.time(), ("skipped", "missed")
     once_settled(lambda: check_slots("job", began, ended, receiver.requests(), cluster[0].runs(), excuses))
+
+
+def test_a_host_that_is_gone_and_one_that_only_reads_are_passed_over(stack, start_node, postgres, database):
+    # With its queue full, a listener leaves new connections unanswered.
+    gone = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
+    stack.enter_context(socket.create_connection(gone.getsockname()))
+    standby = stack.enter_context(Postgres())
+    sql(standby.url(), f"create database {database.rpartition('/')[2]}")
+    sql(standby.url(), "alter role postgres set default_transaction_read_only = on")
+    hosts = f"127.0.0.1:{gone.getsockname()[1]},{standby.address},{postgres.address}"
+
+    node = start_node(store=with_address(database, hosts))
+
+    node.apply(schedule("job"))
+    assert sql(database, "select name from names") == [("job",)]
+
+
+def test_a_large_event_for_many_schedules_takes_several_statements(start_node, database):
+    node = start_node(store=database)
+    node.apply(*(document(f"join-{number}", on_all("first", "second")) for number in range(20)))
+
+    node.send(cloud_event("first", "x" * 1_000_000))
+
+    # The rows of one statement share a command id.
+    by_statement = "select count(*) from waiting group by xmin::text, cmin::text"
+    assert sorted(eventually(lambda: sql(database, by_statement), "the rows")) == [(3,), (17,)]

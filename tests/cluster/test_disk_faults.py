@@ -1,9 +1,12 @@
 """An SQLite store on a disk that is full, or that has damaged it."""
 
 import contextlib
+import itertools
 import resource
 import sqlite3
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,13 +14,46 @@ import pytest
 from cluster.load import check_joins, half, join, once_settled
 from cluster.nodes import publish
 from cluster.slots import check_slots
-from harness import eventually, schedule
+from harness import cloud_event, document, eventually, schedule
+from harness.flows import on_all
 
 PAGE = 4096
 
 
 def limit_file_size(node, size):
     resource.prlimit(node.child.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+def test_the_log_starts_over_although_reads_always_overlap(node):
+    node.apply(*(document(f"join-{number}", on_all("first", "second")) for number in range(8)))
+    log, stop = Path(f"{node.store}-wal"), threading.Event()
+
+    def read_in_relay():
+        readers = [sqlite3.connect(node.store, isolation_level=None) for _ in range(2)]
+        for taking, leaving in itertools.cycle([readers, readers[::-1]]):
+            taking.execute("BEGIN").execute("SELECT count(*) FROM settings").fetchall()
+            leaving.rollback()
+            if stop.wait(0.02):
+                break
+        for reader in readers:
+            reader.close()
+
+    def write_until(condition):
+        for _ in range(200):
+            node.send(cloud_event("first", "x" * 500_000))
+            if condition(log.stat().st_size >> 20):
+                return
+            time.sleep(0.03)
+        pytest.fail(f"the log has {log.stat().st_size >> 20} MiB")
+
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(read_in_relay)
+        try:
+            write_until(lambda megabytes: megabytes > 100)
+            write_until(lambda megabytes: megabytes <= 64)
+        finally:
+            stop.set()
+        reading.result()
 
 
 def test_a_full_disk_acknowledges_nothing_that_it_did_not_store(node, receiver):

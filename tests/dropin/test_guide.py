@@ -28,6 +28,15 @@ def test_a_save_creates_or_updates_by_name_and_shows_the_next_run(node):
     assert [found["cronExpression"] for found in node.scheduler.call("GET", "/schedules")] == ["@daily"]
 
 
+def test_a_client_that_drops_the_list_of_crons_does_not_lose_it(node):
+    crons = [{"cronExpression": "@daily", "zoneId": "Asia/Tokyo"}, {"cronExpression": "@hourly", "zoneId": "UTC"}]
+    read = node.scheduler.save(schedule("several", "@yearly") | {"cronSchedules": crons})
+    del read["cronSchedules"]
+
+    assert node.scheduler.save(read | {"description": "edited"})["cronSchedules"] == crons
+    assert node.scheduler.save(read | {"cronExpression": "@monthly"})["cronSchedules"] == []
+
+
 def test_crons_and_zones(node):
     nine = "0 0 9 * * MON-FRI"
     saturday = "2098-01-04T00:00Z"

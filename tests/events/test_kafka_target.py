@@ -107,3 +107,14 @@ def test_a_record_is_not_refused_for_the_size_of_its_batch(start_node, kafka):
     [refused] = node.wait_for_runs("test.narrow", "failed")
     assert "too large" in refused["reason"]
     assert [len(start.get_data()[0]["data"]) for start in read(kafka, topic, 20)] == [1000] * 20
+
+
+def test_a_forwarded_event_without_data_is_a_record_without_a_value(start_node, kafka):
+    topic = kafka.create_topic()
+    node = start_node("--kafka-brokers", kafka.address)
+    node.apply(document("relay", on_one("deleted"), target={"kafka": {"topic": topic, "forward": True}}))
+
+    node.send(cloud_event("deleted"))
+
+    node.wait_for_runs("test.relay")
+    assert [(record.headers["ce_type"], record.value) for record in kafka.records(topic)] == [("deleted", None)]

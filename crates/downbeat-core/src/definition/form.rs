@@ -23,12 +23,13 @@ enum Field {
     Crons,
 }
 
+const CRONS: &str = "cronSchedules";
 const SCHEDULE_FIELDS: [(&str, Field); 9] = [
     ("name", Field::AsSent),
     ("description", Field::AsSent),
     ("cronExpression", Field::AsSent),
     ("zoneId", Field::Zone),
-    ("cronSchedules", Field::Crons),
+    (CRONS, Field::Crons),
     ("scheduleStartTime", Field::Number),
     ("scheduleEndTime", Field::Number),
     ("runCatchupScheduleInstances", Field::Flag),
@@ -60,6 +61,9 @@ pub struct ConductorForm {
     /// Part of the schedule's state, not of its definition.
     #[serde(skip)]
     pub paused_reason: Option<String>,
+    /// It was sent with no `cronSchedules` at all, not even an empty list.
+    #[serde(skip)]
+    omits_crons: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -88,6 +92,7 @@ impl ConductorForm {
             request: request.map(|request| RequestForm::read(request, json)).transpose()?,
             block: sent.swap_remove(BLOCK).filter(|block| !block.is_null()),
             paused_reason: sent.get("pausedReason").and_then(Value::as_str).map(str::to_owned),
+            omits_crons: !sent.contains_key(CRONS),
             fields: tidy(sent, &SCHEDULE_FIELDS),
         })
     }
@@ -101,10 +106,14 @@ impl ConductorForm {
         self.fields.get("paused") == Some(&Value::Bool(true))
     }
 
-    /// Undoes what reading and saving `stored` through Conductor's clients does to it. They drop the `downbeat` block,
-    /// and send back the request that stood in for a missing one.
+    /// Undoes what reading and saving `stored` through Conductor's clients does to it. They drop the `downbeat` block
+    /// and `cronSchedules`, and send back the request that stood in for a missing one.
     pub fn saved_over(mut self, stored: &ConductorForm) -> ConductorForm {
         self.block = self.block.or_else(|| stored.block.clone());
+        let same_cron = self.fields.get("cronExpression") == stored.fields.get("cronExpression");
+        if let Some(crons) = stored.fields.get(CRONS).filter(|_| self.omits_crons && same_cron) {
+            self.fields.insert(CRONS.into(), crons.clone());
+        }
         if let (Some(request), None) = (&self.request, &stored.request)
             && self.block.as_ref().is_some_and(|block| block.get("target").is_some())
             && stored

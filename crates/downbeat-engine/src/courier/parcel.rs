@@ -68,6 +68,12 @@ impl Parcel {
             0 => Class::Live,
             _ => Class::Again,
         };
+        let (policies, in_doubt) = (&revision.schedule.policies, run.detail().is_some_and(|detail| detail.in_doubt));
+        let mut deadline = run.deadline(policies);
+        // A workflow that is pursued past its deadline waits in Conductor's lane, where it holds up no other endings.
+        if run.due_at > Some(deadline) && run.reason.is_some() && (!is_pending || in_doubt) {
+            deadline = deadline + policies.retry.max_age;
+        }
         Parcel {
             offer,
             stage: Stage::Waiting,
@@ -76,13 +82,10 @@ impl Parcel {
             class,
             pending_since: is_pending.then(|| run.released_at()),
             due: run.due_at.unwrap_or(Time::MAX),
-            deadline: run.deadline(&revision.schedule.policies),
+            deadline,
             in_order: run.cause == Cause::Catchup && class == Class::Replay,
             inherited,
-            needs_no_target: run.stop.is_some()
-                && is_pending
-                && !inherited
-                && !run.detail().is_some_and(|detail| detail.in_doubt),
+            needs_no_target: run.stop.is_some() && is_pending && !inherited && !in_doubt,
             revision,
             run: Some(Box::new(run)),
         }

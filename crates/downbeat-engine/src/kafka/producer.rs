@@ -79,8 +79,10 @@ impl Producer {
             all.insert(Header { key: name, value: Some(*value) })
         });
         let (reply, delivered) = oneshot::channel();
-        let record = BaseRecord::with_opaque_to(topic, Box::new(reply)).payload(payload).headers(headers);
-        let queued = self.queue(BaseRecord { key, ..record });
+        let record = BaseRecord::with_opaque_to(topic, Box::new(reply)).headers(headers);
+        // An event without data is a record without a value.
+        let payload = Some(payload).filter(|payload| !payload.is_empty());
+        let queued = self.queue(BaseRecord { key, payload, ..record });
         async move {
             queued?;
             let unanswered = || SendError { reason: format!("Kafka did not answer within {timeout:?}"), retry: true };

@@ -5,7 +5,7 @@ use downbeat_store::AsideKind;
 use serde_json::json;
 
 use crate::events::{aside, half, join, on_one, started};
-use crate::world::{World, cron, times};
+use crate::world::{World, cron, document, times};
 
 on_both_stores!(
     a_damaged_waiting_event_is_set_aside_and_the_others_still_join,
@@ -66,7 +66,8 @@ fn a_damaged_run_is_stopped_and_the_others_are_found(mut world: World) {
 fn events_for_a_schedule_with_a_damaged_calendar_are_set_aside(mut world: World) {
     world.start("10:00:00");
     world.apply(json!({ "calendar": { "name": "holidays", "dates": ["2027-12-25"] } }));
-    world.apply(on_one("hurt", json!({ "type": "paid" }), json!({ "exclude": ["holidays"] })));
+    let triggers = json!({ "cron": "@yearly", "on": { "one": { "with": { "type": "paid" } } } });
+    world.apply(document("hurt", triggers, json!({ "exclude": ["holidays"] })));
     world.apply(on_one("whole", json!({ "type": "paid" }), json!({})));
     world.database.sql("UPDATE calendars SET json = 'rotten'");
     world.publish(&[half("paid", 1)]);

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use downbeat_core::definition::{Definition, Dialect};
+use downbeat_core::definition::{ConductorForm, Definition, Dialect};
 use downbeat_engine::store::ledger::ChangeKind;
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
@@ -68,7 +68,11 @@ impl Save {
             report_notes(&[], files.warnings());
             let request =
                 client.scheduler_request(Method::POST, &["schedules"]).header(CONTENT_TYPE, "application/json");
-            client.send::<IgnoredAny>(request.body(definition.json.clone())).await?;
+            let mut form = ConductorForm::parse(&definition.json)?;
+            // Left out, it would be kept.
+            form.fields.entry("cronSchedules").or_insert(json!([]));
+            form.fields.insert("pausedReason".into(), json!(form.paused_reason));
+            client.send::<IgnoredAny>(request.body(form.to_json())).await?;
         } else {
             let applied = apply::send(client, &files, &ApplyQuery::default()).await?;
             let is_superseded = applied.changes.iter().any(|change| change.change == ChangeKind::Superseded);

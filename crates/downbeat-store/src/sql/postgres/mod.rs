@@ -1,16 +1,17 @@
 //! PostgreSQL, with nothing kept in the session, not even a prepared statement, so that PgBouncer can stand between.
 
-use std::error::Error;
+mod server;
+
 use std::time::Duration;
 
 use downbeat_core::Time;
 use downbeat_core::invalid::causes;
-use postgres_native_tls::MakeTlsConnector;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Config, SimpleQueryMessage};
+use tokio_postgres::{Client, SimpleQueryMessage};
 
+pub use self::server::Server;
 use super::{Cell, Dialect, Driver, EachRow, Param, Purpose, Row, expand_markers};
 use crate::error::{Result, StoreError};
 
@@ -29,63 +30,12 @@ pub const END_STALLED: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_act
     WHERE datname = current_database() AND usename = session_user AND application_name = current_setting('application_name')
     AND backend_xid IS NOT NULL AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
     AND state_change < now() - $1 * interval '1 millisecond'";
+/// A server's own limits on time would cut a long copy or migration short. Not every version has all of them.
+const NO_TIME_LIMITS: &str = "SELECT set_config(name, '0', true) FROM pg_settings
+    WHERE name IN ('statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout')";
+/// One large event can start many runs, and PostgreSQL takes no statement over a gigabyte.
+const BYTES_PER_STATEMENT: usize = 16 << 20;
 const MAINTENANCE_PATIENCE: Duration = Duration::from_secs(24 * 3600);
-
-/// Where to connect. It is never printed, since it holds the password.
-#[derive(Clone)]
-pub struct Server {
-    config: Config,
-    tls: MakeTlsConnector,
-}
-
-impl Server {
-    /// Reads a libpq URL. Beyond the driver's own `sslmode`s, it takes `verify-ca`, `verify-full` and `sslrootcert`.
-    pub fn parse(text: &str) -> Result<Server> {
-        let unusable = |cause: String| StoreError::Unusable(format!("the PostgreSQL URL cannot be used: {cause}"));
-        // To the driver all before an `@` is the user and the password, which may have a `?` of its own.
-        let (login, place) = text.split_at(text.find('@').unwrap_or(0));
-        let (address, query) = place.split_once('?').unwrap_or((place, ""));
-        let (mut mode, mut root, mut passed_on) = (None, None, Vec::new());
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            match pair.split_once('=') {
-                Some(("sslmode", value)) => mode = Some(value),
-                Some(("sslrootcert", path)) => {
-                    root = Some(percent_encoding::percent_decode_str(path).decode_utf8_lossy())
-                }
-                _ => passed_on.push(pair),
-            }
-        }
-        // As in libpq: anyone can get a certificate from the system's roots, so only its name proves anything.
-        let trusts_system = root.as_deref() == Some("system");
-        let mode = mode.unwrap_or(if trusts_system { "verify-full" } else { "prefer" });
-        if trusts_system && mode != "verify-full" {
-            return Err(unusable("sslrootcert=system needs sslmode=verify-full".into()));
-        }
-        let verified = mode.starts_with("verify-") || (mode == "require" && root.is_some());
-        let driver_mode = match mode {
-            "allow" | "prefer" => "sslmode=prefer",
-            "disable" => "sslmode=disable",
-            "require" | "verify-ca" | "verify-full" => "sslmode=require",
-            _ => return Err(unusable("sslmode is disable, allow, prefer, require, verify-ca or verify-full".into())),
-        };
-        passed_on.push(driver_mode);
-        let mut config: Config =
-            format!("{login}{address}?{}", passed_on.join("&")).parse().map_err(|e| unusable(in_full(&e)))?;
-        if config.get_application_name().is_none() {
-            config.application_name("downbeat");
-        }
-        let mut tls = native_tls::TlsConnector::builder();
-        tls.danger_accept_invalid_certs(!verified).danger_accept_invalid_hostnames(mode != "verify-full");
-        if let Some(path) = root.filter(|path| path != "system") {
-            let unreadable = |error: &dyn Error| unusable(format!("sslrootcert {path:?}: {error}"));
-            let pem = std::fs::read(&*path).map_err(|error| unreadable(&error))?;
-            for certificate in native_tls::Certificate::stack_from_pem(&pem).map_err(|error| unreadable(&error))? {
-                tls.disable_built_in_roots(true).add_root_certificate(certificate);
-            }
-        }
-        Ok(Server { config, tls: MakeTlsConnector::new(tls.build().map_err(|error| unusable(error.to_string()))?) })
-    }
-}
 
 /// A connection that is made again, between transactions, once it has broken.
 pub struct Postgres {
@@ -116,7 +66,12 @@ impl Postgres {
     fn connect(&self) -> Result<Session> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| StoreError::Unavailable(error.to_string()))?;
-        let (client, connection) = wait(&runtime, self.patience, self.server.config.connect(self.server.tls.clone()))?;
+        let mut config = self.server.config.clone();
+        // A host that is gone must leave time for the next.
+        if let (hosts @ 2.., None) = (config.get_hosts().len(), config.get_connect_timeout()) {
+            config.connect_timeout(self.patience / hosts as u32);
+        }
+        let (client, connection) = wait(&runtime, self.patience, config.connect(self.server.tls.clone()))?;
         runtime.spawn(connection);
         Ok(Session { client, runtime: Some(runtime) })
     }
@@ -180,7 +135,7 @@ impl Driver for Postgres {
     }
 
     fn begin(&mut self, purpose: Purpose) -> Result<Time> {
-        let settings = if purpose == Purpose::Write { WRITE_SETTINGS } else { "SET LOCAL statement_timeout = 0" };
+        let settings = if purpose == Purpose::Write { WRITE_SETTINGS } else { NO_TIME_LIMITS };
         let isolation = if purpose == Purpose::Snapshot { "REPEATABLE READ READ ONLY" } else { "READ COMMITTED" };
         let now = self.read_clock(&format!("BEGIN ISOLATION LEVEL {isolation}; {settings}; {DURABLE}; {CLOCK}"))?;
         self.transaction = Some(purpose);
@@ -211,8 +166,16 @@ impl Driver for Postgres {
         let columns: Vec<_> = (1..=width).map(|n| format!("unnest(${n}) AS c{n}")).collect();
         let rows = format!("(SELECT {}) AS given", columns.join(", "));
         let sql = expand_markers(&sql.replace('$', "given.c"), |marker| clause(marker, &rows));
-        let arrays: Vec<_> = (0..width).map(|column| array(&params[column..], width)).collect();
-        self.query(&sql, &arrays, each)
+        let (mut start, mut bytes) = (0, 0);
+        for end in (width..=params.len()).step_by(width) {
+            bytes += params[end - width..end].iter().map(size).sum::<usize>();
+            if bytes >= BYTES_PER_STATEMENT || end == params.len() {
+                let arrays: Vec<_> = (0..width).map(|column| array(&params[start + column..end], width)).collect();
+                self.query(&sql, &arrays, each)?;
+                (start, bytes) = (end, 0);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -224,6 +187,14 @@ fn clause(marker: &str, rows: &str) -> String {
         Some(("and", _)) => format!(", {rows}"),
         Some((keyword, _)) => format!("{keyword} {rows}"),
         None => unreachable!("{marker} is not a marker"),
+    }
+}
+
+fn size(param: &Param) -> usize {
+    match param {
+        Param::Text(Some(text)) => text.len(),
+        Param::Bytes(Some(bytes)) => bytes.len(),
+        _ => size_of::<i64>(),
     }
 }
 

@@ -1,5 +1,8 @@
 //! SQLite: write-ahead logging, with an fsync at every commit.
 
+mod log;
+mod statements;
+
 use std::path::Path;
 use std::sync::Once;
 use std::time::Duration;
@@ -9,19 +12,20 @@ use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, Statement, ffi};
 
-use super::{Cell, Dialect, Driver, EachRow, Param, Purpose, Row, expand_markers};
+use self::log::Log;
+use self::statements::{ROWS_PER_INSERT, in_sqlite, reading_first, widened};
+use super::{Cell, Dialect, Driver, EachRow, Param, Purpose, Row};
 use crate::error::{Result, StoreError};
 use crate::store::WallClock;
 
-/// `fullfsync` matters on macOS, where a plain fsync stops at the drive's cache. A commit stops to empty the log only
-/// on a node that has had no pause in which to [`Driver::tidy`].
-const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-    PRAGMA wal_autocheckpoint = 25000; PRAGMA journal_size_limit = 134217728; PRAGMA temp_store = MEMORY;";
-const ROWS_PER_INSERT: usize = 32;
-const PAGES_WORTH_A_CHECKPOINT: i64 = 2000;
+/// `fullfsync` matters on macOS, where a plain fsync stops at the drive's cache.
+const SETTINGS: &str =
+    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;";
+const BUSY_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Sqlite {
     connection: Connection,
+    log: Log,
     clock: WallClock,
 }
 
@@ -35,12 +39,12 @@ impl Sqlite {
         let path = Path::new(".").join(path);
         create_private(&path);
         let connection = Connection::open(path)?;
-        connection.busy_timeout(Duration::from_secs(10))?;
+        connection.busy_timeout(BUSY_PATIENCE)?;
         // Otherwise a statement may be planned again each time a parameter changes.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         connection.set_prepared_statement_cache_capacity(128);
         connection.execute_batch(&format!("{SETTINGS} PRAGMA cache_size = -{};", cache_megabytes * 1024))?;
-        Ok(Sqlite { connection, clock })
+        Ok(Sqlite { log: Log::of(&connection)?, connection, clock })
     }
 
     fn run_for_each<'a>(
@@ -49,7 +53,7 @@ impl Sqlite {
         rows: impl Iterator<Item = &'a [Param<'a>]>,
         each: EachRow,
     ) -> Result<()> {
-        let prepare = |sql: &str| self.connection.prepare_cached(&expand_markers(sql, clause).replace('$', "?"));
+        let prepare = |sql: &str| self.connection.prepare_cached(&in_sqlite(sql));
         let mut statement = prepare(sql)?;
         let mut reading = reading_first(sql).map(|select| prepare(&select)).transpose()?;
         for params in rows {
@@ -69,33 +73,6 @@ fn create_private(path: &Path) {
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     // Either it exists already, or SQLite reports the same fault next.
     let _ = options.write(true).create_new(true).open(path);
-}
-
-fn clause(marker: &str) -> String {
-    marker.strip_prefix("values ").map(|values| format!("VALUES ({values})")).unwrap_or_default()
-}
-
-/// A plain `INSERT` for [`ROWS_PER_INSERT`] rows, which opens the table and its indexes once for them all.
-/// `OR FAIL` spares it a journal of its own: after any failure the whole transaction is rolled back.
-fn widened(sql: &str, width: usize) -> Option<String> {
-    let (target, values) = sql.strip_prefix("INSERT")?.strip_suffix('}')?.split_once("{values ")?;
-    let row = |row: usize| {
-        let value = |value: &str| match value.strip_prefix('$').and_then(|number| number.parse::<usize>().ok()) {
-            Some(number) => Some(format!("${}", row * width + number)),
-            None => (!value.contains(['$', '{'])).then(|| value.to_owned()),
-        };
-        Some(format!("({})", values.split(", ").map(value).collect::<Option<Vec<_>>>()?.join(", ")))
-    };
-    let rows: Vec<String> = (0..ROWS_PER_INSERT).map(row).collect::<Option<_>>()?;
-    Some(format!("INSERT OR FAIL{target}VALUES {}", rows.join(", ")))
-}
-
-/// The `SELECT` that stands in for a statement's `{giving ...}`. SQLite's own `RETURNING` sets up a temporary table
-/// each time it runs, which costs several times the write.
-fn reading_first(sql: &str) -> Option<String> {
-    let (write, columns) = sql.strip_suffix('}')?.split_once("{giving ")?;
-    let table = write.split_whitespace().find(|word| !["UPDATE", "DELETE", "FROM"].contains(word))?;
-    Some(format!("SELECT {columns} FROM {table} WHERE {}", write.split_once(" WHERE ")?.1))
 }
 
 /// Returns whether there were any results.
@@ -121,6 +98,9 @@ impl Driver for Sqlite {
     }
 
     fn begin(&mut self, purpose: Purpose) -> Result<Time> {
+        if purpose == Purpose::Write {
+            self.log.bound(&self.connection)?;
+        }
         self.script(if purpose == Purpose::Snapshot { "BEGIN" } else { "BEGIN IMMEDIATE" })?;
         self.now()
     }
@@ -130,11 +110,7 @@ impl Driver for Sqlite {
     }
 
     fn tidy(&mut self) -> Result<()> {
-        let unmoved = |row: &rusqlite::Row| Ok(row.get::<_, i64>(1)? - row.get::<_, i64>(2)?);
-        if self.connection.query_row("PRAGMA wal_checkpoint(NOOP)", [], unmoved)? >= PAGES_WORTH_A_CHECKPOINT {
-            self.connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], unmoved)?;
-        }
-        Ok(())
+        log::empty(&self.connection)
     }
 
     fn run(&mut self, sql: &str, params: &[Param], each: EachRow) -> Result<()> {

@@ -129,7 +129,7 @@ fn copy_table(source: &mut Sql, target: &mut Sql, table: &str, key_width: usize)
         last_key = last[..key_width].to_vec();
         copied += page.len() as u64;
         let insert = format!("INSERT INTO {table} ({all}) {{values {}}}", placeholders(width));
-        target.0.run_bulk(&insert, width, &page.concat(), &mut |_| Ok(()))?;
+        target.0.run_bulk(&insert, width, &page.concat(), None)?;
     }
 }
 

@@ -197,6 +197,7 @@ impl Handler<Job> for Worker {
                 }
             }
             Job::Consume(number, _running) => {
+                give_way();
                 while !shared.is_stopping() {
                     let result = catch_unwind(AssertUnwindSafe(|| Session::run(shared, number)));
                     if let Err(failure) = result.unwrap_or_else(|_| Err("it panicked".into())) {
@@ -207,6 +208,15 @@ impl Handler<Job> for Worker {
             }
         }
     }
+}
+
+/// On a busy node, recording and sending come before reading further ahead. Only Linux has priorities for each thread.
+fn give_way() {
+    // SAFETY: it takes and gives a plain number.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        libc::nice(5)
+    };
 }
 
 fn positions(offsets: &survey::Offsets) -> Vec<Position> {

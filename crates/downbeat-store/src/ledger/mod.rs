@@ -39,7 +39,7 @@ pub use self::save::{Change, ChangeKind, Diff, Save, SaveRequest};
 pub use self::tags::Tag;
 use self::work::Work;
 use crate::error::{Refusal, Result, StoreError};
-use crate::sql::{Purpose, Sql};
+use crate::sql::{FailedCommit, Purpose, Sql};
 use crate::store::Store;
 
 /// How often a transaction is tried when another node's gets in its way.
@@ -157,9 +157,11 @@ impl Ledger {
             self.sql.roll_back();
             return Ok(done);
         }
-        if let Err(error) = self.sql.commit() {
-            // It may have committed all the same, and then its effects are known only to the store.
-            self.reload_all();
+        if let Err(FailedCommit { error, in_doubt }) = self.sql.0.commit() {
+            if in_doubt {
+                // Its effects may be known only to the store.
+                self.reload_all();
+            }
             return Err(error.into());
         }
         self.joins.confirm();

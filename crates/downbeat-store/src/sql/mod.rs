@@ -12,7 +12,7 @@ mod values;
 use downbeat_core::Time;
 pub use values::{Cell, Column, Param, Row};
 
-use crate::error::Result;
+use crate::error::{Result, StoreError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -40,6 +40,12 @@ pub enum Purpose {
 
 pub type EachRow<'a> = &'a mut dyn FnMut(&mut Row) -> Result<()>;
 
+pub struct FailedCommit {
+    pub error: StoreError,
+    /// It may have committed all the same.
+    pub in_doubt: bool,
+}
+
 pub trait Driver: Send {
     fn dialect(&self) -> Dialect;
     /// The database's clock.
@@ -52,9 +58,17 @@ pub trait Driver: Send {
     fn tidy(&mut self) -> Result<()> {
         Ok(())
     }
-    fn run(&mut self, sql: &str, params: &[Param], each: EachRow) -> Result<()>;
+    fn commit(&mut self) -> Result<(), FailedCommit> {
+        self.script("COMMIT").map_err(|error| FailedCommit { error, in_doubt: true })
+    }
+    /// This fails only where the transaction is gone already, with the connection or by the database's own doing.
+    fn roll_back(&mut self) {
+        let _ = self.script("ROLLBACK");
+    }
+    /// Without `each`, a failure may be reported by a later call in the same transaction.
+    fn run(&mut self, sql: &str, params: &[Param], each: Option<EachRow>) -> Result<()>;
     /// `params` holds row after row, each `width` wide.
-    fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], each: EachRow) -> Result<()>;
+    fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], each: Option<EachRow>) -> Result<()>;
 }
 
 /// A connection, inside a transaction or not.
@@ -72,11 +86,11 @@ impl Sql {
     }
 
     pub fn execute(&mut self, sql: &str, params: &[Param]) -> Result<()> {
-        self.0.run(sql, params, &mut |_| Ok(()))
+        self.0.run(sql, params, None)
     }
 
     pub fn query<T>(&mut self, sql: &str, params: &[Param], read: impl FnMut(&mut Row) -> Result<T>) -> Result<Vec<T>> {
-        gather(read, |each| self.0.run(sql, params, each))
+        gather(read, |each| self.0.run(sql, params, Some(each)))
     }
 
     pub fn first<T>(
@@ -103,8 +117,7 @@ impl Sql {
         sql: &str,
         rows: impl IntoIterator<Item = [Param<'a>; N]>,
     ) -> Result<()> {
-        self.bulk_query(sql, rows, |_| Ok(()))?;
-        Ok(())
+        self.run_bulk(sql, rows, None)
     }
 
     /// Results come in no particular order.
@@ -114,30 +127,31 @@ impl Sql {
         rows: impl IntoIterator<Item = [Param<'a>; N]>,
         read: impl FnMut(&mut Row) -> Result<T>,
     ) -> Result<Vec<T>> {
+        gather(read, |each| self.run_bulk(sql, rows, Some(each)))
+    }
+
+    fn run_bulk<'a, const N: usize>(
+        &mut self,
+        sql: &str,
+        rows: impl IntoIterator<Item = [Param<'a>; N]>,
+        each: Option<EachRow>,
+    ) -> Result<()> {
         let rows: Vec<[Param; N]> = rows.into_iter().collect();
-        if rows.is_empty() {
-            return Ok(Vec::new());
-        }
-        gather(read, |each| self.0.run_bulk(sql, N, rows.as_flattened(), each))
+        if rows.is_empty() { Ok(()) } else { self.0.run_bulk(sql, N, rows.as_flattened(), each) }
     }
 
     /// Runs `work` in a transaction, which it is handed with the database's time.
     pub fn transaction<T>(&mut self, purpose: Purpose, work: impl FnOnce(&mut Sql, Time) -> Result<T>) -> Result<T> {
-        let result =
-            self.0.begin(purpose).and_then(|now| work(self, now)).and_then(|done| self.commit().map(|()| done));
+        let done = self.0.begin(purpose).and_then(|now| work(self, now));
+        let result = done.and_then(|done| self.0.commit().map(|()| done).map_err(|failed| failed.error));
         if result.is_err() {
             self.roll_back();
         }
         result
     }
 
-    pub fn commit(&mut self) -> Result<()> {
-        self.0.script("COMMIT")
-    }
-
-    /// This fails only where the transaction is gone already, with the connection or by the database's own doing.
     pub fn roll_back(&mut self) {
-        let _ = self.0.script("ROLLBACK");
+        self.0.roll_back();
     }
 }
 

@@ -16,6 +16,16 @@ pub enum Param<'a> {
     Bytes(Option<Cow<'a, [u8]>>),
 }
 
+impl Param<'_> {
+    pub fn owned(&self) -> Param<'static> {
+        match self {
+            Param::Int(number) => Param::Int(*number),
+            Param::Text(text) => text.as_deref().map(str::to_owned).into(),
+            Param::Bytes(bytes) => bytes.as_deref().map(<[u8]>::to_vec).into(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Cell<'a> {
     Null,

@@ -1,24 +1,27 @@
 //! PostgreSQL, with nothing kept in the session, not even a prepared statement, so that PgBouncer can stand between.
 
 mod server;
+mod statement;
 
 use std::time::Duration;
 
 use downbeat_core::Time;
 use downbeat_core::invalid::causes;
+use futures::future::{join, join_all};
 use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::types::Type;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 pub use self::server::Server;
-use super::{Cell, Dialect, Driver, EachRow, Param, Purpose, Row, expand_markers};
+use self::statement::Statement;
+use super::{Cell, Dialect, Driver, EachRow, FailedCommit, Param, Purpose, Row};
 use crate::error::{Result, StoreError};
 
 const CLOCK: &str = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 /// Commits wait for the disk even where the server's default says otherwise.
 const DURABLE: &str =
-    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
+    "CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END";
 /// A frozen node's locks are gone before its lease is. Writes find their rows by key, whatever the statistics say.
 const WRITE_SETTINGS: &str = "SET LOCAL statement_timeout = '8s'; SET LOCAL lock_timeout = '3s';
     SET LOCAL idle_in_transaction_session_timeout = '3s'; SET LOCAL jit = off;
@@ -33,9 +36,12 @@ pub const END_STALLED: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_act
 /// A server's own limits on time would cut a long copy or migration short. Not every version has all of them.
 const NO_TIME_LIMITS: &str = "SELECT set_config(name, '0', true) FROM pg_settings
     WHERE name IN ('statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout')";
-/// One large event can start many runs, and PostgreSQL takes no statement over a gigabyte.
-const BYTES_PER_STATEMENT: usize = 16 << 20;
+/// A small write whose result nobody reads goes out with the next statement, which saves its round trip.
+const MOST_DEFERRED: usize = 16;
+const LARGEST_DEFERRED: usize = 256 << 10;
 const MAINTENANCE_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+
+type Reply<T> = Result<T, tokio_postgres::Error>;
 
 /// A connection that is made again, between transactions, once it has broken.
 pub struct Postgres {
@@ -43,6 +49,7 @@ pub struct Postgres {
     /// How long a silent server is waited for.
     patience: Duration,
     transaction: Option<Purpose>,
+    deferred: Vec<Statement<'static>>,
     session: Option<Session>,
 }
 
@@ -60,7 +67,7 @@ impl Drop for Session {
 
 impl Postgres {
     pub fn new(server: Server, patience: Duration) -> Postgres {
-        Postgres { server, patience, transaction: None, session: None }
+        Postgres { server, patience, transaction: None, deferred: Vec::new(), session: None }
     }
 
     fn connect(&self) -> Result<Session> {
@@ -76,7 +83,7 @@ impl Postgres {
         Ok(Session { client, runtime: Some(runtime) })
     }
 
-    fn call<T>(&mut self, request: impl AsyncFn(&Client) -> Result<T, tokio_postgres::Error>) -> Result<T> {
+    fn call<T>(&mut self, request: impl AsyncFn(&Client) -> Reply<T>) -> Result<T> {
         if let Some(Session { client, runtime: Some(runtime) }) =
             self.session.as_ref().filter(|_| self.transaction.is_none())
         {
@@ -107,9 +114,9 @@ impl Postgres {
         result
     }
 
-    /// Runs statements that end with [`CLOCK`], in one round trip.
+    /// Runs statements whose last reads the [`CLOCK`], in one round trip.
     fn read_clock(&mut self, sql: &str) -> Result<Time> {
-        let replies = self.call(async |client| client.simple_query(sql).await)?;
+        let replies = self.after_deferred(async |client| client.simple_query(sql).await)?;
         let millis = replies.iter().rev().find_map(|reply| match reply {
             SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok(),
             _ => None,
@@ -117,11 +124,27 @@ impl Postgres {
         millis.map(Time::from_millis).ok_or_else(|| StoreError::Unavailable("the server did not tell the time".into()))
     }
 
-    fn query(&mut self, sql: &str, params: &[Typed], each: EachRow) -> Result<()> {
-        let params: Vec<(&(dyn ToSql + Sync), Type)> =
-            params.iter().map(|(value, kind)| (&**value, kind.clone())).collect();
-        let rows = self.call(async |client| client.query_typed(sql, &params).await)?;
-        rows.iter().try_for_each(|row| each(&mut Row::new(&|index| cell(row, index))))
+    /// Sends `request` behind the statements that were put off, without waiting for their replies in between.
+    /// If one of those fails, so does the transaction, and its error is the one given.
+    fn after_deferred<T>(&mut self, request: impl AsyncFn(&Client) -> Reply<T>) -> Result<T> {
+        let deferred = std::mem::take(&mut self.deferred);
+        self.call(async |client| {
+            let (earlier, reply) = behind(client, &deferred, request(client)).await;
+            earlier.and(reply)
+        })
+    }
+
+    fn query(&mut self, statement: Statement, each: Option<EachRow>) -> Result<()> {
+        if each.is_none() && self.transaction == Some(Purpose::Write) && self.has_room_for(&statement) {
+            self.deferred.push(statement.into_owned());
+            return Ok(());
+        }
+        let rows = self.after_deferred(async |client| statement.send(client).await)?;
+        each.map_or(Ok(()), |each| rows.iter().try_for_each(|row| each(&mut Row::new(&|index| cell(row, index)))))
+    }
+
+    fn has_room_for(&self, statement: &Statement) -> bool {
+        self.deferred.len() < MOST_DEFERRED && statement.size() <= LARGEST_DEFERRED
     }
 }
 
@@ -137,90 +160,52 @@ impl Driver for Postgres {
     fn begin(&mut self, purpose: Purpose) -> Result<Time> {
         let settings = if purpose == Purpose::Write { WRITE_SETTINGS } else { NO_TIME_LIMITS };
         let isolation = if purpose == Purpose::Snapshot { "REPEATABLE READ READ ONLY" } else { "READ COMMITTED" };
-        let now = self.read_clock(&format!("BEGIN ISOLATION LEVEL {isolation}; {settings}; {DURABLE}; {CLOCK}"))?;
+        let now = self.read_clock(&format!("BEGIN ISOLATION LEVEL {isolation}; {settings}; {CLOCK}, {DURABLE}"))?;
         self.transaction = Some(purpose);
         Ok(now)
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
-        let result = match self.session {
-            None if sql == "ROLLBACK" => Ok(()),
-            _ => self.call(async |client| client.batch_execute(sql).await),
-        };
-        if matches!(sql, "COMMIT" | "ROLLBACK") {
-            self.transaction = None;
+        self.after_deferred(async |client| client.batch_execute(sql).await)
+    }
+
+    fn commit(&mut self) -> Result<(), FailedCommit> {
+        let was_refused = std::cell::Cell::new(false);
+        let deferred = std::mem::take(&mut self.deferred);
+        let result = self.call(async |client| {
+            let (earlier, commit) = behind(client, &deferred, client.batch_execute("COMMIT")).await;
+            // After a statement that the server refused, COMMIT rolls back.
+            was_refused.set(earlier.as_ref().is_err_and(|error| error.as_db_error().is_some()));
+            earlier.and(commit)
+        });
+        self.transaction = None;
+        result.map_err(|error| FailedCommit { error, in_doubt: !was_refused.get() })
+    }
+
+    fn roll_back(&mut self) {
+        self.deferred.clear();
+        if self.session.is_some() {
+            let _ = self.script("ROLLBACK");
         }
-        result
+        self.transaction = None;
     }
 
-    fn run(&mut self, sql: &str, params: &[Param], each: EachRow) -> Result<()> {
-        self.query(
-            &expand_markers(sql, |marker| clause(marker, "")),
-            &params.iter().map(scalar).collect::<Vec<_>>(),
-            each,
-        )
+    fn run(&mut self, sql: &str, params: &[Param], each: Option<EachRow>) -> Result<()> {
+        self.query(Statement::single(sql, params), each)
     }
 
-    fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], each: EachRow) -> Result<()> {
-        // In `FROM`, each array would first be copied into a table of its own.
-        let columns: Vec<_> = (1..=width).map(|n| format!("unnest(${n}) AS c{n}")).collect();
-        let rows = format!("(SELECT {}) AS given", columns.join(", "));
-        let sql = expand_markers(&sql.replace('$', "given.c"), |marker| clause(marker, &rows));
-        let (mut start, mut bytes) = (0, 0);
-        for end in (width..=params.len()).step_by(width) {
-            bytes += params[end - width..end].iter().map(size).sum::<usize>();
-            if bytes >= BYTES_PER_STATEMENT || end == params.len() {
-                let arrays: Vec<_> = (0..width).map(|column| array(&params[start + column..end], width)).collect();
-                self.query(&sql, &arrays, each)?;
-                (start, bytes) = (end, 0);
-            }
+    fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], mut each: Option<EachRow>) -> Result<()> {
+        for statement in Statement::bulk(sql, width, params) {
+            self.query(statement, each.as_mut().map(|each| &mut **each as EachRow))?;
         }
         Ok(())
     }
 }
 
-fn clause(marker: &str, rows: &str) -> String {
-    match marker.split_once(' ') {
-        Some(("lock", kind)) => format!("FOR {kind}"),
-        Some(("values", values)) => format!("SELECT {values} FROM {rows}"),
-        Some(("giving", columns)) => format!("RETURNING {columns}"),
-        Some(("and", _)) => format!(", {rows}"),
-        Some((keyword, _)) => format!("{keyword} {rows}"),
-        None => unreachable!("{marker} is not a marker"),
-    }
-}
-
-fn size(param: &Param) -> usize {
-    match param {
-        Param::Text(Some(text)) => text.len(),
-        Param::Bytes(Some(bytes)) => bytes.len(),
-        _ => size_of::<i64>(),
-    }
-}
-
-type Typed<'a> = (Box<dyn ToSql + Sync + 'a>, Type);
-
-fn scalar<'a>(param: &'a Param) -> Typed<'a> {
-    match param {
-        Param::Int(number) => (Box::new(number), Type::INT8),
-        Param::Text(text) => (Box::new(text.as_deref()), Type::TEXT),
-        Param::Bytes(bytes) => (Box::new(bytes.as_deref()), Type::BYTEA),
-    }
-}
-
-/// Every `width`th parameter, starting with the first.
-fn array<'a>(params: &'a [Param], width: usize) -> Typed<'a> {
-    macro_rules! of {
-        ($variant:ident, $value:ident => $item:expr) => {{
-            let item = |param: &'a Param| if let Param::$variant($value) = param { $item } else { None };
-            Box::new(params.iter().step_by(width).map(item).collect::<Vec<_>>())
-        }};
-    }
-    match params[0] {
-        Param::Int(_) => (of!(Int, number => *number), Type::INT8_ARRAY),
-        Param::Text(_) => (of!(Text, text => text.as_deref()), Type::TEXT_ARRAY),
-        Param::Bytes(_) => (of!(Bytes, bytes => bytes.as_deref()), Type::BYTEA_ARRAY),
-    }
+/// Requests go out in the order in which they are first polled.
+async fn behind<T>(client: &Client, earlier: &[Statement<'_>], last: impl Future<Output = T>) -> (Reply<()>, T) {
+    let (earlier, last) = join(join_all(earlier.iter().map(|statement| statement.send(client))), last).await;
+    (earlier.into_iter().try_for_each(|reply| reply.map(drop)), last)
 }
 
 fn cell(row: &tokio_postgres::Row, index: usize) -> Result<Cell<'_>> {
@@ -234,11 +219,7 @@ fn cell(row: &tokio_postgres::Row, index: usize) -> Result<Cell<'_>> {
     Ok(cell.unwrap_or(Cell::Null))
 }
 
-fn wait<T>(
-    runtime: &Runtime,
-    patience: Duration,
-    reply: impl Future<Output = Result<T, tokio_postgres::Error>>,
-) -> Result<T> {
+fn wait<T>(runtime: &Runtime, patience: Duration, reply: impl Future<Output = Reply<T>>) -> Result<T> {
     let reply = runtime.block_on(async { tokio::time::timeout(patience, reply).await });
     Ok(reply.map_err(|_| StoreError::Unavailable(format!("PostgreSQL did not answer within {patience:?}")))??)
 }

@@ -51,8 +51,10 @@ impl Sqlite {
         &mut self,
         sql: &str,
         rows: impl Iterator<Item = &'a [Param<'a>]>,
-        each: EachRow,
+        each: Option<EachRow>,
     ) -> Result<()> {
+        let mut ignore = |_: &mut Row| Ok(());
+        let each = each.map_or(&mut ignore as EachRow, |each| each);
         let prepare = |sql: &str| self.connection.prepare_cached(&in_sqlite(sql));
         let mut statement = prepare(sql)?;
         let mut reading = reading_first(sql).map(|select| prepare(&select)).transpose()?;
@@ -113,16 +115,16 @@ impl Driver for Sqlite {
         log::empty(&self.connection)
     }
 
-    fn run(&mut self, sql: &str, params: &[Param], each: EachRow) -> Result<()> {
+    fn run(&mut self, sql: &str, params: &[Param], each: Option<EachRow>) -> Result<()> {
         self.run_for_each(sql, [params].into_iter(), each)
     }
 
-    fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], each: EachRow) -> Result<()> {
+    fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], each: Option<EachRow>) -> Result<()> {
         let Some(widened) = (params.len() >= width * ROWS_PER_INSERT).then(|| widened(sql, width)).flatten() else {
             return self.run_for_each(sql, params.chunks(width), each);
         };
         let mut together = params.chunks_exact(width * ROWS_PER_INSERT);
-        self.run_for_each(&widened, &mut together, each)?;
+        self.run_for_each(&widened, &mut together, None)?;
         self.run_for_each(sql, together.remainder().chunks(width), each)
     }
 }

@@ -64,7 +64,9 @@ impl Engine {
             unfinished_runs: Default::default(),
         });
         let mut ledger = Ledger::new(&node.store, lease.number(), ledger_settings(&node))?;
-        let (sending, running) = (runtime("courier")?, runtime("runner")?);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // Sends that hop between cores cost more than they gain while the writer needs one too.
+        let (sending, running) = (runtime("courier", cores.div_ceil(2))?, runtime("runner", cores)?);
         let targets = Arc::new(Targets::new(node.clone(), sending.handle().clone(), running.handle().clone())?);
 
         let mut keeper = Keeper { node: node.clone(), lease };
@@ -191,8 +193,13 @@ fn thread(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<
     std::thread::Builder::new().name(name.into()).spawn(run).map_err(no_thread)
 }
 
-fn runtime(name: &str) -> Result<Runtime, StoreError> {
-    tokio::runtime::Builder::new_multi_thread().thread_name(name).enable_all().build().map_err(no_thread)
+fn runtime(name: &str, threads: usize) -> Result<Runtime, StoreError> {
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name(name)
+        .enable_all()
+        .build()
+        .map_err(no_thread)
 }
 
 fn no_thread(error: std::io::Error) -> StoreError {

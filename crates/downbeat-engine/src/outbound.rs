@@ -84,6 +84,8 @@ pub(crate) fn client_builder() -> reqwest::ClientBuilder {
     builder
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
+        // Its retries are only for HTTP/2, and it would copy every request in case of one.
+        .retry(reqwest::retry::never().max_retries_per_request(0))
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(Duration::from_secs(30))
 }

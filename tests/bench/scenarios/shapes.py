@@ -35,9 +35,17 @@ def pattern_filters(trial: Trial, count: int) -> tuple[list[Json], Iterable[Json
     return definitions, (order_event(f"shop-{number % FILTERS}.paid", number) for number in range(count))
 
 
-def expression_filters(trial: Trial, count: int) -> tuple[list[Json], Iterable[Json]]:
-    tests = (f"${{ (.order | tonumber) % {FILTERS} == {n} }}" for n in range(FILTERS))
-    return [on_one(f"each-{n}", trial.sink.url, type="paid", data=test) for n, test in enumerate(tests)], paid(count)
+def filters_on_remainder(trial: Trial, count: int, test: str) -> tuple[list[Json], Iterable[Json]]:
+    tests = (f"${{ (.order | tonumber) % {FILTERS} {test.format(n)} }}" for n in range(FILTERS))
+    return [on_one(f"each-{n}", trial.sink.url, type="paid", data=data) for n, data in enumerate(tests)], paid(count)
+
+
+def comparing_filters(trial: Trial, count: int) -> tuple[list[Json], Iterable[Json]]:
+    return filters_on_remainder(trial, count, "== {}")
+
+
+def range_filters(trial: Trial, count: int) -> tuple[list[Json], Iterable[Json]]:
+    return filters_on_remainder(trial, count, "| . >= {0} and . <= {0}")
 
 
 def one_hot_key(trial: Trial, count: int) -> tuple[list[Json], Iterable[Json]]:
@@ -71,7 +79,8 @@ SHAPES: dict[Shape, float] = {
     plain: 1,
     payloads_of_50_kb: 0.04,
     pattern_filters: 1,
-    expression_filters: 0.5,
+    comparing_filters: 1,
+    range_filters: 0.3,
     one_hot_key: 1,
     many_targets: 1,
     slow_target: 0.05,

@@ -38,7 +38,7 @@ pub struct Targets {
     programs: workflow::Programs,
     turnstiles: workflow::Turnstiles,
     sending: Handle,
-    /// The built-in runner computes, and must not keep sends waiting while it does.
+    /// Workflows and expressions compute, and must not keep other sends waiting while they do.
     running: Handle,
 }
 
@@ -103,10 +103,12 @@ impl Targets {
     }
 
     pub fn runtime_for(&self, schedule: &Schedule) -> Handle {
-        match self.destination(schedule) {
-            Destination::Workflow(_) => self.running.clone(),
-            _ => self.sending.clone(),
-        }
+        let computes = match self.destination(schedule) {
+            Destination::Workflow(_) => true,
+            Destination::Kafka(target) if target.key.as_ref().is_some_and(|key| key.plain_path().is_none()) => true,
+            _ => schedule.policies.input.is_some() || schedule.policies.correlation_id.is_some(),
+        };
+        if computes { self.running.clone() } else { self.sending.clone() }
     }
 
     /// Moves a due run on by one step. `inherited` says that an attempt at it may have been made, and never reported.

@@ -12,6 +12,8 @@ use super::{Dispatcher, Step};
 use crate::actors::mailbox::tell;
 
 pub(super) const GROUP: usize = 4000;
+/// A burst of slots begins with small groups, so that its first starts go out while the rest are being recorded.
+const FIRST_GROUP: usize = 500;
 
 /// Takes items from the front until they weigh a group.
 pub(super) fn take_group<T>(queue: &mut VecDeque<T>, weight: impl Fn(&T) -> usize) -> Vec<T> {
@@ -48,10 +50,13 @@ impl Dispatcher {
     pub(super) fn settle_due(&mut self) -> Step {
         let mut queues = self.node.mailbox.queues();
         if queues.due.is_empty() || self.ledger.is_on_hold() {
+            self.settled_in_a_row = 0;
             return Ok(false);
         }
         let in_turn = queues.due.range(self.next_due..).chain(queues.due.range(..self.next_due));
-        let keys: Vec<ScheduleKey> = in_turn.take(GROUP).copied().collect();
+        let keys: Vec<ScheduleKey> =
+            in_turn.take((self.settled_in_a_row / 2).clamp(FIRST_GROUP, GROUP)).copied().collect();
+        self.settled_in_a_row += keys.len();
         for key in &keys {
             queues.due.remove(key);
         }

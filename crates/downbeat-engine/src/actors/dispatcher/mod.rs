@@ -36,6 +36,7 @@ pub struct Dispatcher {
     share: Share,
     /// Where in the order of keys the next group of due schedules begins, so that none is passed over for ever.
     next_due: ScheduleKey,
+    settled_in_a_row: usize,
     upkeep: Upkeep,
     chores: Chores,
     failure: Option<(Instant, StoreError)>,
@@ -50,8 +51,18 @@ impl Dispatcher {
         courier: CourierHandle,
     ) -> Dispatcher {
         let (next_due, upkeep, chores) = (ScheduleKey(0), Upkeep::new(), Chores::new());
-        let mut dispatcher =
-            Dispatcher { node, ledger, registry, courier, share, next_due, upkeep, chores, failure: None };
+        let mut dispatcher = Dispatcher {
+            node,
+            ledger,
+            registry,
+            courier,
+            share,
+            next_due,
+            settled_in_a_row: 0,
+            upkeep,
+            chores,
+            failure: None,
+        };
         dispatcher.pass_on(Vec::new());
         dispatcher
     }

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -92,3 +92,12 @@ def restart_seconds(server: Server) -> float:
     began = time.monotonic()
     server.start()
     return round(time.monotonic() - began, 2)
+
+
+def timed(action: Callable[[], object], times: int) -> Result:
+    durations = []
+    for _ in range(times):
+        began = time.perf_counter()
+        action()
+        durations.append(time.perf_counter() - began)
+    return percentiles(durations)

@@ -25,7 +25,7 @@ SCENARIOS = {
     "http-latency": Scenario(events.http_latency, 1000),
     "kafka-latency": Scenario(events.kafka_latency, 1000),
     "filters": Scenario(events.filters, 10_000, ["sqlite"]),
-    "waiting-events": Scenario(events.waiting_events, 1_000_000, ["sqlite"]),
+    "waiting-events": Scenario(events.waiting_events, 1_000_000, STORES),
     "shapes": Scenario(shapes.shapes, 50_000),
     "workflows": Scenario(bursts.workflows, 50_000),
     "waiting-runs": Scenario(events.waiting_runs, 100_000, ["sqlite"]),

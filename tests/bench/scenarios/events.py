@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import Producer
 
-from bench.figures import cpu_seconds, percentiles, resident_megabytes, restart_seconds
+from bench.figures import cpu_seconds, percentiles, resident_megabytes, restart_seconds, timed
 from bench.trial import Result, Results, Trial
 from bench.workloads import (
     BATCH_OF_EVENTS,
@@ -120,7 +120,7 @@ def kafka_latency(trial: Trial) -> Results:
 
 
 def waiting_events(trial: Trial) -> Results:
-    """Memory with SIZE events waiting for their other half, before and after a restart."""
+    """Memory with SIZE events waiting for their other half, before and after a restart, and the time to trace one."""
     node = trial.node()
     node.apply(order_join(http_target(trial.sink.url)))
     send_all(node, (order_event("paid", number) for number in range(trial.size)))
@@ -132,6 +132,7 @@ def waiting_events(trial: Trial) -> Results:
     yield {
         "memoryMB": megabytes_once_all_wait(),
         "diskMB": trial.store_megabytes(node),
+        "traceMs": timed(lambda: node.get(f"{EVENTS}/{order_event('paid', 0)['id']}"), 3)["maxMs"],
         "readySeconds": restart_seconds(node),
         "afterRestartMB": megabytes_once_all_wait(),
     }

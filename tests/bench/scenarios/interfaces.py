@@ -7,12 +7,11 @@ import re
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from bench.figures import percentiles
-from bench.trial import Result, Results, Trial
+from bench.figures import timed
+from bench.trial import Results, Trial
 from bench.workloads import Ticks, apply_all, apply_batch, dormant_schedules, in_batches
 from bench.wrk import UNIQUE, post_load
 from harness import Node, downbeat, schedule, sql
@@ -35,15 +34,6 @@ API_READS = (
     "/api/scheduler/search/executions?freeText=mant-77777",
     "/metrics",
 )
-
-
-def timed(action: Callable[[], object], times: int) -> Result:
-    durations = []
-    for _ in range(times):
-        began = time.perf_counter()
-        action()
-        durations.append(time.perf_counter() - began)
-    return percentiles(durations)
 
 
 def saves(trial: Trial) -> Results:

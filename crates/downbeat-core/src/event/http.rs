@@ -102,11 +102,7 @@ pub(crate) fn percent_decoded(text: &str) -> Option<String> {
 impl Binary<'_> {
     /// Hands `each` the name and value of the `ce-` headers, percent-encoded, and of `content-type`.
     pub fn each_http_header(&self, mut each: impl FnMut(&str, &str)) {
-        let mut header = String::from(PREFIX);
-        for (name, value) in &self.attributes {
-            header.replace_range(PREFIX.len().., name);
-            each(&header, &Cow::from(utf8_percent_encode(value, ENCODED)));
-        }
+        self.each_header(PREFIX, |name, value| each(name, &Cow::from(utf8_percent_encode(value, ENCODED))));
         self.content_type.into_iter().for_each(|value| each("content-type", value));
     }
 }

@@ -134,11 +134,11 @@ impl Record<'_> {
 }
 
 impl Binary<'_> {
-    /// The `ce_` headers, `content-type`, and `traceparent` where tracing libraries look for it.
-    pub fn kafka_headers(&self) -> Vec<(String, &str)> {
-        let attributes = self.attributes.iter().map(|(name, value)| (format!("{PREFIX}{name}"), *value));
-        let trace = self.attributes.iter().copied().find(|(name, _)| *name == TRACEPARENT);
-        let plain = self.content_type.map(|value| ("content-type", value)).into_iter().chain(trace);
-        attributes.chain(plain.map(|(name, value)| (name.to_owned(), value))).collect()
+    /// Hands `each` the `ce_` headers, `content-type`, and `traceparent` where tracing libraries look for it.
+    pub fn each_kafka_header(&self, mut each: impl FnMut(&str, &str)) {
+        self.each_header(PREFIX, &mut each);
+        self.content_type.into_iter().for_each(|value| each("content-type", value));
+        let trace = self.attributes.iter().find(|(name, _)| *name == TRACEPARENT);
+        trace.into_iter().for_each(|(name, value)| each(name, value));
     }
 }

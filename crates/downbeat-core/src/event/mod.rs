@@ -192,6 +192,18 @@ impl Event {
     }
 }
 
+impl Binary<'_> {
+    /// Hands `each` the attributes, with a binding's prefix on their names.
+    fn each_header(&self, prefix: &str, mut each: impl FnMut(&str, &str)) {
+        let mut header = String::with_capacity(32) + prefix;
+        for (name, value) in &self.attributes {
+            header.truncate(prefix.len());
+            header.push_str(name);
+            each(&header, value);
+        }
+    }
+}
+
 impl PartialEq for Event {
     fn eq(&self, other: &Event) -> bool {
         self.json() == other.json()

@@ -3,6 +3,12 @@ use serde_json::{Value, json};
 use super::*;
 use crate::Time;
 
+fn kafka_headers(binary: &Binary) -> Vec<(String, String)> {
+    let mut headers = Vec::new();
+    binary.each_kafka_header(|name, value| headers.push((name.to_owned(), value.to_owned())));
+    headers
+}
+
 const STRUCTURED: (&str, &str) = ("Content-Type", "Application/CloudEvents+JSON; charset=utf-8");
 const BATCH: (&str, &str) = ("content-type", "application/cloudevents-batch+json");
 const HTTP: [(&str, &str); 4] = [("CE-SpecVersion", "1.0"), ("ce-id", "1"), ("ce-source", "/s"), ("ce-type", "t")];
@@ -58,8 +64,8 @@ fn a_payload_reads_the_same_in_every_mode_and_survives_forwarding() {
         assert_eq!(Event::from_json(expected.json().as_bytes()).unwrap(), expected);
 
         let binary = expected.binary();
-        let headers = binary.kafka_headers();
-        let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_str(), *value)).collect();
+        let headers = kafka_headers(&binary);
+        let headers: Vec<_> = headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
         assert_eq!(kafka(&headers, Some(&binary.body)).unwrap().unwrap().fingerprint(), expected.fingerprint());
     }
 }
@@ -242,7 +248,7 @@ fn a_trace_header_stands_in_for_a_missing_attribute() {
     ];
     for event in events {
         assert_eq!(trace(&event).as_deref(), Some(header.1), "{event:?}");
-        assert!(event.binary().kafka_headers().contains(&(TRACEPARENT.to_owned(), header.1)));
+        assert!(kafka_headers(&event.binary()).contains(&(TRACEPARENT.to_owned(), header.1.to_owned())));
     }
     let own = envelope(json!({"traceparent": "00-11-22-01"})).to_string();
     assert_eq!(trace(&http(&[header], own).unwrap()[0]).as_deref(), Some("00-11-22-01"));

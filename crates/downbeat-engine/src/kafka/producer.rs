@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use downbeat_core::Invalid;
+use downbeat_core::event::Binary;
 use parking_lot::RwLock;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -71,18 +72,18 @@ impl Producer {
         &self,
         topic: &str,
         key: Option<&[u8]>,
-        headers: &[(String, &str)],
-        payload: &[u8],
+        event: &Binary,
         timeout: Duration,
     ) -> impl Future<Output = Result<(), SendError>> + Send + use<> {
-        let headers = headers.iter().fold(OwnedHeaders::new_with_capacity(headers.len()), |all, (name, value)| {
-            all.insert(Header { key: name, value: Some(*value) })
+        let mut headers = Some(OwnedHeaders::new_with_capacity(event.attributes.len() + 2));
+        event.each_kafka_header(|key, value| {
+            headers = headers.take().map(|all| all.insert(Header { key, value: Some(value) }));
         });
         let (reply, delivered) = oneshot::channel();
-        let record = BaseRecord::with_opaque_to(topic, Box::new(reply)).headers(headers);
+        let record = BaseRecord::with_opaque_to(topic, Box::new(reply));
         // An event without data is a record without a value.
-        let payload = Some(payload).filter(|payload| !payload.is_empty());
-        let queued = self.queue(BaseRecord { key, payload, ..record });
+        let payload = Some(&*event.body).filter(|payload| !payload.is_empty());
+        let queued = self.queue(BaseRecord { key, payload, headers, ..record });
         async move {
             queued?;
             let unanswered = || SendError { reason: format!("Kafka did not answer within {timeout:?}"), retry: true };

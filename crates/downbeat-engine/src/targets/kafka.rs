@@ -21,10 +21,8 @@ impl Targets {
         event: &Binary,
     ) -> impl Future<Output = Result<(), Failure>> + use<> {
         let timeout = self.node.settings.request_timeout;
-        let sending = self
-            .producer
-            .as_ref()
-            .map(|producer| producer.send(topic, key.map(str::as_bytes), &event.kafka_headers(), &event.body, timeout));
+        let sending =
+            self.producer.as_ref().map(|producer| producer.send(topic, key.map(str::as_bytes), event, timeout));
         async move {
             let sending = sending
                 .ok_or_else(|| Failure::lasting("the target is Kafka, and there is none: set --kafka-brokers"))?;

@@ -16,7 +16,7 @@ pub(super) const GROUP: usize = 4000;
 const FIRST_GROUP: usize = 500;
 
 /// Takes items from the front until they weigh a group.
-pub(super) fn take_group<T>(queue: &mut VecDeque<T>, weight: impl Fn(&T) -> usize) -> Vec<T> {
+fn take_group<T>(queue: &mut VecDeque<T>, weight: impl Fn(&T) -> usize) -> Vec<T> {
     let (mut count, mut total) = (0, 0);
     while count < queue.len() && total < GROUP {
         total += weight(&queue[count]);

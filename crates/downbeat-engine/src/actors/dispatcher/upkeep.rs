@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::groups::{GROUP, take_group};
+use super::groups::GROUP;
 use super::{Dispatcher, Step};
 
 /// Plain endings gather for this long, which saves most of their commits.
@@ -17,6 +17,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// Events are a stream while groups that start so many runs come so close together.
 const STREAM_RUNS: usize = 20;
 const STREAM_GAP: Duration = Duration::from_millis(250);
+/// A stream's endings are stored in groups as large as its events come in.
+const STREAM_GROUP: usize = 12_000;
 /// One cycle of the dispatcher does the upkeep of at least this many runs.
 const RUNS_PER_CYCLE: usize = 1500;
 
@@ -45,6 +47,14 @@ impl Upkeep {
         self.cycles_owed = runs / RUNS_PER_CYCLE;
     }
 
+    fn is_stream(&self) -> bool {
+        self.events_taken_at.is_some_and(|at| at.elapsed() < STREAM_GAP)
+    }
+
+    fn group(&self) -> usize {
+        if self.is_stream() { STREAM_GROUP } else { GROUP }
+    }
+
     fn is_pruning_overdue(&self) -> bool {
         self.pruning_wanted_since.is_some_and(|since| since.elapsed() >= LONGEST_WAIT)
     }
@@ -53,7 +63,8 @@ impl Upkeep {
 impl Dispatcher {
     /// Whether events sit this cycle out.
     pub(super) fn yields_to_upkeep(&mut self) -> bool {
-        let is_behind = self.node.mailbox.queues().plain_endings.len() >= GROUP || self.upkeep.is_pruning_overdue();
+        let is_behind =
+            self.node.mailbox.queues().plain_endings.len() >= STREAM_GROUP || self.upkeep.is_pruning_overdue();
         let yields = is_behind && self.upkeep.cycles_owed > 0;
         self.upkeep.cycles_owed -= usize::from(yields);
         yields
@@ -62,12 +73,15 @@ impl Dispatcher {
     pub(super) fn store_plain_endings(&mut self) -> Step {
         let waiting = self.node.mailbox.queues().plain_endings.len();
         let is_soon = self.upkeep.endings_stored_at.elapsed() < ENDINGS_GATHER;
-        let gathering = waiting < GROUP && (is_soon || self.are_endings_rushing_in());
+        let fills_fast = self.are_endings_rushing_in() || (self.upkeep.is_stream() && waiting >= RUNS_PER_CYCLE);
+        let gathering = waiting < self.upkeep.group() && (is_soon || fills_fast);
         if waiting == 0 || ((gathering || self.is_in_burst()) && !self.are_endings_overdue()) {
             return Ok(false);
         }
-        let taken = take_group(&mut self.node.mailbox.queues().plain_endings, |_| 1);
-        let (times, reports): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
+        let mut queues = self.node.mailbox.queues();
+        let count = queues.plain_endings.len().min(self.upkeep.group());
+        let (times, reports): (Vec<_>, Vec<_>) = queues.plain_endings.drain(..count).unzip();
+        drop(queues);
         let committed = self.commit_reports(&reports);
         self.upkeep.endings_stored_at = Instant::now();
         if committed.is_err() {
@@ -89,9 +103,8 @@ impl Dispatcher {
     }
 
     fn is_in_burst(&self) -> bool {
-        let is_stream = self.upkeep.events_taken_at.is_some_and(|at| at.elapsed() < STREAM_GAP);
         let many_are_due = self.node.mailbox.queues().due.len() > GROUP;
-        many_are_due || (self.are_endings_rushing_in() && !is_stream)
+        many_are_due || (self.are_endings_rushing_in() && !self.upkeep.is_stream())
     }
 
     fn are_endings_rushing_in(&self) -> bool {

@@ -40,6 +40,7 @@ struct Matched {
 #[derive(Clone, Copy)]
 enum Admission {
     New(DuplicateKey),
+    Duplicate,
     /// The schedule accepted it before, at this time, so it is no duplicate.
     Again(Time),
 }
@@ -204,21 +205,23 @@ impl<'r, 'w> Round<'r, 'w> {
     }
 
     pub fn finish(mut self) -> Result<()> {
-        let (filters, matched) = (self.filters.clone(), std::mem::take(&mut self.matched));
+        let (filters, mut matched) = (self.filters.clone(), std::mem::take(&mut self.matched));
         self.work.lock_shards(matched.iter().map(|matched| matched.shard))?;
-        for matched in matched {
-            let is_loaded = self.work.books.is_loaded(matched.shard);
-            match filters.listener(matched.key).filter(|_| is_loaded && self.work.holds(matched.shard)) {
-                Some(listener) => self.accept(listener, matched),
-                None => {
-                    let accepted_at = if let Admission::Again(at) = matched.admission { Some(at) } else { None };
-                    self.work.mail.entry(matched.shard).or_default().matches.push(MailedMatch::new(
-                        matched.key,
-                        &matched.event,
-                        accepted_at,
-                    ));
-                }
+        let is_here = |work: &Work, shard| work.books.is_loaded(shard) && work.holds(shard);
+        for Matched { key, shard, event, admission, .. } in
+            matched.extract_if(.., |matched| !is_here(self.work, matched.shard)).collect::<Vec<_>>()
+        {
+            let accepted_at = if let Admission::Again(at) = admission { Some(at) } else { None };
+            self.work.mail.entry(shard).or_default().matches.push(MailedMatch::new(key, &event, accepted_at));
+        }
+        // In a loop of their own, the lookups wait for memory together.
+        for Matched { admission, .. } in &mut matched {
+            if matches!(*admission, Admission::New(key) if !self.joins.note_key(key, self.work.now)) {
+                *admission = Admission::Duplicate;
             }
+        }
+        for matched in matched {
+            self.accept(filters.listener(matched.key).expect("it was routed by these filters"), matched);
         }
         self.carry_out_outcomes()?;
         self.write()
@@ -230,13 +233,13 @@ impl<'r, 'w> Round<'r, 'w> {
         let mut arrival = Arrival { key, shard, at: now, event, identity, duplicate_key: None, shared_keys };
         match admission {
             Admission::Again(at) => arrival.at = at,
-            Admission::New(duplicate_key) if self.joins.note_key(duplicate_key, now) => {
+            Admission::New(duplicate_key) => {
                 arrival.duplicate_key = Some(duplicate_key);
                 if listener.paused || !listener.revision.schedule.within_bounds(now) {
                     return self.note(&arrival, Fate::Skipped, 0);
                 }
             }
-            Admission::New(_) => return self.note(&arrival, Fate::Duplicate, 0),
+            Admission::Duplicate => return self.note(&arrival, Fate::Duplicate, 0),
         }
         if let Some(note) = hit.note() {
             self.aside.push(SetAside::event(AsideKind::Noted, &arrival.event, Some(&listener.revision), note));

@@ -36,6 +36,18 @@ impl Calendar {
         report.finish(calendar)
     }
 
+    /// Stands in for one that can no longer be read. A slot that is skipped can be run later, but a run cannot be undone.
+    pub fn damaged(name: &str) -> Calendar {
+        let description = "It is damaged in the store, and excludes every day until it is applied again.";
+        Calendar {
+            name: name.into(),
+            zone: None,
+            dates: Vec::new(),
+            ranges: vec![(Bound::Date(Date::MIN), Bound::Date(Date::MAX))],
+            json: serde_json::json!({"calendar": {"name": name, "description": description}}).to_string(),
+        }
+    }
+
     pub(crate) fn read(value: &Value, report: &mut Report) -> Option<Calendar> {
         let outer = Fields::closed(value, &["calendar", "$schema"], report)?;
         report.within("calendar", |report| {

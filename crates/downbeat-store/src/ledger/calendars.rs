@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::work::Work;
 use super::{Change, ChangeKind, Ledger, Mode};
 use crate::error::{Refusal, Result};
+use crate::query::calendars_named;
 use crate::sql::params;
 
 impl Ledger {
@@ -20,9 +21,9 @@ impl Ledger {
 impl Work<'_> {
     pub fn put_calendar(&mut self, actor: &str, calendar: &Calendar, set: Option<&str>) -> Result<Change> {
         let name = &*calendar.name;
-        let kind = match self.sql.value::<String>("SELECT json FROM calendars WHERE name = $1", &params![name])? {
+        let kind = match calendars_named(self.sql, [&calendar.name])?.pop() {
             None => ChangeKind::Created,
-            Some(json) if json == calendar.json() => ChangeKind::Unchanged,
+            Some(stored) if stored.json() == calendar.json() => ChangeKind::Unchanged,
             Some(_) => ChangeKind::Updated,
         };
         let upsert = "INSERT INTO calendars VALUES ($1, $2, $3, $4) ON CONFLICT (name) DO UPDATE SET json = excluded.json, \

@@ -5,7 +5,7 @@ use downbeat_core::calendar::Calendar;
 use downbeat_core::key::RevisionId;
 
 use super::Reader;
-use crate::error::{Result, StoreError};
+use crate::error::Result;
 use crate::ledger::Tag;
 use crate::sql::{Row, Sql, params};
 use crate::tables::schedules::{self, Standing};
@@ -41,7 +41,7 @@ impl Reader<'_> {
     }
 
     pub fn calendars(&mut self) -> Result<Vec<Calendar>> {
-        self.sql.query("SELECT json FROM calendars ORDER BY name", &[], read_calendar)
+        self.sql.query("SELECT name, json FROM calendars ORDER BY name", &[], read_calendar)
     }
 
     pub fn calendars_named(&mut self, names: &[String]) -> Result<Vec<Calendar>> {
@@ -81,13 +81,16 @@ impl Reader<'_> {
 
 pub fn calendars_named<'a>(sql: &mut Sql, names: impl IntoIterator<Item = &'a String>) -> Result<Vec<Calendar>> {
     sql.bulk_query(
-        "SELECT json FROM calendars {and rows} WHERE name = $1",
+        "SELECT name, json FROM calendars {and rows} WHERE name = $1",
         names.into_iter().map(|name| params![&**name]),
         read_calendar,
     )
 }
 
 fn read_calendar(row: &mut Row) -> Result<Calendar> {
-    Calendar::from_json(row.text()?.unwrap_or_default())
-        .map_err(|invalid| StoreError::Damaged(format!("a stored calendar: {invalid}")))
+    let name: String = row.get()?;
+    Ok(Calendar::from_json(row.text().unwrap_or_default().unwrap_or_default()).unwrap_or_else(|invalid| {
+        tracing::error!(calendar = name, %invalid, "a stored calendar is damaged, and excludes every day");
+        Calendar::damaged(&name)
+    }))
 }

@@ -5,14 +5,14 @@ use downbeat_store::AsideKind;
 use serde_json::json;
 
 use crate::events::{aside, half, join, on_one, started};
-use crate::world::{World, cron, document, times};
+use crate::world::{World, cron, times};
 
 on_both_stores!(
     a_damaged_waiting_event_is_set_aside_and_the_others_still_join,
     damaged_mail_is_set_aside,
     a_schedule_with_a_damaged_state_is_paused_until_it_is_resumed,
     a_damaged_run_is_stopped_and_the_others_are_found,
-    events_for_a_schedule_with_a_damaged_calendar_are_set_aside,
+    a_damaged_calendar_skips_slots_until_it_is_applied_again,
 );
 
 fn a_damaged_waiting_event_is_set_aside_and_the_others_still_join(mut world: World) {
@@ -63,16 +63,14 @@ fn a_damaged_run_is_stopped_and_the_others_are_found(mut world: World) {
     assert_eq!(found.collect::<Vec<_>>(), [(RunState::Running, true), (RunState::Running, false)]);
 }
 
-fn events_for_a_schedule_with_a_damaged_calendar_are_set_aside(mut world: World) {
+fn a_damaged_calendar_skips_slots_until_it_is_applied_again(mut world: World) {
+    let calendar = json!({ "calendar": { "name": "holidays", "dates": ["2027-12-25"] } });
     world.start("10:00:00");
-    world.apply(json!({ "calendar": { "name": "holidays", "dates": ["2027-12-25"] } }));
-    let triggers = json!({ "cron": "@yearly", "on": { "one": { "with": { "type": "paid" } } } });
-    world.apply(document("hurt", triggers, json!({ "exclude": ["holidays"] })));
-    world.apply(on_one("whole", json!({ "type": "paid" }), json!({})));
+    world.apply(calendar.clone());
+    world.apply(cron("job", "0 * * * * *", json!({ "exclude": ["holidays"] })));
     world.database.sql("UPDATE calendars SET json = 'rotten'");
-    world.publish(&[half("paid", 1)]);
-    assert_eq!(started(&world), [["paid-1"]]);
-    let refused = aside(&mut world, AsideKind::Refused).remove(0);
-    assert_eq!(refused.schedule_name.as_deref(), Some("test.hurt"));
-    assert!(refused.reason.contains("calendar"), "{}", refused.reason);
+    world.until("10:01:10");
+    world.apply(calendar);
+    world.until("10:02:10");
+    assert_eq!(world.states(), [RunState::Skipped, RunState::Succeeded]);
 }

@@ -26,12 +26,7 @@ impl Round<'_, '_> {
             let events: Option<Vec<Arrival>> = outcome.ids().iter().map(|id| self.arrivals.remove(id)).collect();
             let events = events.ok_or_else(|| StoreError::Contended("a waiting event was not in the store".into()))?;
             match outcome {
-                Outcome::Start(_) => match self.start(listener, shard, &events) {
-                    Err(damage @ StoreError::Damaged(_)) => events
-                        .iter()
-                        .for_each(|arrival| self.put_aside(listener, arrival, AsideKind::Refused, &damage.to_string())),
-                    started => started?,
-                },
+                Outcome::Start(_) => self.start(listener, shard, &events)?,
                 Outcome::Drop { reason, .. } => {
                     events.iter().for_each(|arrival| self.drop_event(listener, arrival, reason))
                 }
@@ -100,11 +95,7 @@ impl Round<'_, '_> {
             Dropped::OverLimit => (AsideKind::Refused, "too many events were waiting with it".into()),
             other => (AsideKind::Refused, other.to_string()),
         };
-        self.put_aside(listener, arrival, kind, &reason);
-    }
-
-    fn put_aside(&mut self, listener: &Listener, arrival: &Arrival, kind: AsideKind, reason: &str) {
-        self.set_aside(SetAside::event(kind, &arrival.event, Some(&listener.revision), reason));
+        self.set_aside(SetAside::event(kind, &arrival.event, Some(&listener.revision), &reason));
         if arrival.duplicate_key.is_some() {
             self.note(arrival, Fate::Waiting, 0);
         }

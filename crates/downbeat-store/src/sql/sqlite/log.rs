@@ -1,4 +1,4 @@
-//! Keeps the write-ahead log short, at moments when that holds up no start if there are any.
+//! Keeps the write-ahead log short, in the writer's pauses where it has any.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

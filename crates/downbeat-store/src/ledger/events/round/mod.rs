@@ -208,9 +208,8 @@ impl<'r, 'w> Round<'r, 'w> {
         let (filters, mut matched) = (self.filters.clone(), std::mem::take(&mut self.matched));
         self.work.lock_shards(matched.iter().map(|matched| matched.shard))?;
         let is_here = |work: &Work, shard| work.books.is_loaded(shard) && work.holds(shard);
-        for Matched { key, shard, event, admission, .. } in
-            matched.extract_if(.., |matched| !is_here(self.work, matched.shard)).collect::<Vec<_>>()
-        {
+        let elsewhere: Vec<_> = matched.extract_if(.., |matched| !is_here(self.work, matched.shard)).collect();
+        for Matched { key, shard, event, admission, .. } in elsewhere {
             let accepted_at = if let Admission::Again(at) = admission { Some(at) } else { None };
             self.work.mail.entry(shard).or_default().matches.push(MailedMatch::new(key, &event, accepted_at));
         }

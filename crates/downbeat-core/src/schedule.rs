@@ -109,6 +109,8 @@ pub enum Overlap {
 pub struct Retry {
     pub attempts: Option<u32>,
     pub max_age: Duration,
+    /// The definition has a `retry`. Only then are a workflow's failed calls tried again.
+    pub is_explicit: bool,
 }
 
 impl Schedule {

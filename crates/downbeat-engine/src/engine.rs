@@ -45,7 +45,7 @@ impl Engine {
     pub fn start(settings: Settings) -> Result<Engine, Refusal> {
         let clock = Arc::new(NodeClock::new(settings.clock.clone()));
         let wall = settings.clock.clone();
-        let store = Store::open(&settings.store, Arc::new(move || wall.wall()))?;
+        let store = Store::open(&settings.store, settings.store_schema.as_deref(), Arc::new(move || wall.wall()))?;
         let lease = Lease::join(&store, &settings.node_name, settings.lease)?;
         let node = Arc::new(Node {
             settings,

@@ -18,6 +18,8 @@ pub use crate::kafka::KafkaSettings;
 pub struct Settings {
     /// A file's path, or a `postgres://` URL.
     pub store: String,
+    /// The PostgreSQL schema that holds the store, if the operator has named one.
+    pub store_schema: Option<String>,
     pub node_name: String,
     pub clock: Arc<dyn Clock>,
     pub lease: Duration,
@@ -74,6 +76,7 @@ impl Settings {
         let ledger = LedgerSettings::new(Arc::new(|| SystemClock.wall()));
         Settings {
             store: store.into(),
+            store_schema: None,
             node_name: "downbeat".into(),
             clock: Arc::new(SystemClock),
             lease: Duration::from_secs(4),

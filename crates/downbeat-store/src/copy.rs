@@ -15,7 +15,7 @@ const CACHE_MEGABYTES: u32 = 64;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each table that outlives its nodes, and how many of its first columns make its primary key.
-const TABLES: [(&str, usize); 15] = [
+const TABLES: [(&str, usize); 16] = [
     ("settings", 1),
     ("serials", 1),
     ("tallies", 1),
@@ -31,6 +31,7 @@ const TABLES: [(&str, usize); 15] = [
     ("set_aside", 1),
     ("positions", 2),
     ("audit", 1),
+    ("revoked_sessions", 1),
 ];
 
 /// Writes either kind of store, in use or not, to a new SQLite file. The file appears only once it is whole.

@@ -78,7 +78,7 @@ impl Location {
 
 impl Store {
     /// Opens a file or a `postgres://` URL, and creates or migrates the schema. A file serves one process at a time.
-    pub fn open(location: &str, clock: WallClock) -> Result<Store> {
+    pub fn open(location: &str, _schema: Option<&str>, clock: WallClock) -> Result<Store> {
         let location = Location::parse(location, clock)?;
         let exclusive = location.lock()?;
         Store::open_at(location, exclusive)

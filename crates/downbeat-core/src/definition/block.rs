@@ -123,7 +123,7 @@ fn defaults(dialect: Dialect, catchup: Catchup) -> Policies {
         overlap: Overlap::Allow,
         jitter: None,
         exclude: Vec::new(),
-        retry: Retry { attempts: None, max_age: RETRY_FOR },
+        retry: Retry { attempts: None, max_age: RETRY_FOR, is_explicit: false },
         timeout: None,
         pause_after_failures: None,
         input: None,
@@ -177,7 +177,8 @@ fn dst(value: &Value, default: Dst, report: &mut Report) -> Option<Dst> {
 fn retry(value: &Value, report: &mut Report) -> Option<Retry> {
     let fields = Fields::closed(value, &["attempts", "maxAge"], report)?;
     let attempts = fields.optional("attempts", report, count);
-    Some(Retry { attempts, max_age: fields.optional("maxAge", report, duration).unwrap_or(RETRY_FOR) })
+    let max_age = fields.optional("maxAge", report, duration).unwrap_or(RETRY_FOR);
+    Some(Retry { attempts, max_age, is_explicit: true })
 }
 
 fn count(value: &Value) -> Result<u32, Invalid> {

@@ -40,7 +40,7 @@ fn every_policy_is_read() {
         overlap: Overlap::BufferOne,
         jitter: Some(Duration::from_secs(30)),
         exclude: vec!["holidays".into()],
-        retry: Retry { attempts: Some(10), max_age: Duration::from_hours(1) },
+        retry: Retry { attempts: Some(10), max_age: Duration::from_hours(1), is_explicit: true },
         timeout: Some(Duration::from_hours(2)),
         pause_after_failures: Some(5),
         input: Expr::compile("${ {day: .slot} }", &[]).ok(),

@@ -199,7 +199,7 @@ fn a_redelivery_after_a_change_of_key_is_still_a_duplicate(world: World) {
 
 fn nodes_that_start_together_migrate_once(world: World) {
     let (location, clock) = (&world.database.location, world.database.clock());
-    let open = || downbeat_store::Store::open(location, clock.clone()).map(|store| store.id().to_owned());
+    let open = || downbeat_store::Store::open(location, None, clock.clone()).map(|store| store.id().to_owned());
     let results: Vec<_> =
         std::thread::scope(|threads| [(); 4].map(|()| threads.spawn(open)).map(|thread| thread.join().unwrap()).into());
     // On a file, the nodes that find it in use are refused.

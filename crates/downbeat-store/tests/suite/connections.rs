@@ -5,7 +5,7 @@ use downbeat_store::{Store, StoreError};
 use crate::database::Database;
 
 fn refusal(location: &str) -> String {
-    match Store::open(location, Database::sqlite().clock()) {
+    match Store::open(location, None, Database::sqlite().clock()) {
         Err(StoreError::Unusable(message)) => message,
         other => panic!("{:?}", other.map(|store| store.kind())),
     }
@@ -50,6 +50,6 @@ fn a_node_that_hangs_while_starting_keeps_no_other_from_starting() {
     let id = database.open().id().to_owned();
     database.sql("SELECT 1 FROM pg_advisory_lock(7237134580394058100)");
     let (location, clock, (sender, opened)) = (database.location.clone(), database.clock(), std::sync::mpsc::channel());
-    std::thread::spawn(move || sender.send(Store::open(&location, clock).unwrap().id().to_owned()));
+    std::thread::spawn(move || sender.send(Store::open(&location, None, clock).unwrap().id().to_owned()));
     assert_eq!(opened.recv_timeout(std::time::Duration::from_secs(60)), Ok(id));
 }

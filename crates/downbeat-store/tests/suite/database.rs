@@ -74,7 +74,7 @@ impl Database {
     pub fn open(&self) -> Store {
         match self.backend {
             Backend::Sqlite(_) => Store::open_shared(self.location.as_ref(), self.clock()).unwrap(),
-            Backend::Postgres(..) => Store::open(&self.location, self.clock()).unwrap(),
+            Backend::Postgres(..) => Store::open(&self.location, None, self.clock()).unwrap(),
         }
     }
 

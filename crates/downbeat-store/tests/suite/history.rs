@@ -154,14 +154,14 @@ fn a_newer_schema_is_refused(mut world: World) {
     world.start("10:00:00");
     world.crash();
     world.database.sql("INSERT INTO downbeat_schema VALUES (999, 0)");
-    let opened = Store::open(&world.database.location, world.database.clock());
+    let opened = Store::open(&world.database.location, None, world.database.clock());
     assert!(matches!(opened, Err(StoreError::Unusable(why)) if why.contains("newer release")));
 }
 
 #[test]
 fn a_file_serves_one_process_at_a_time() {
     let database = Database::sqlite();
-    let open = || Store::open(&database.location, database.clock());
+    let open = || Store::open(&database.location, None, database.clock());
     let first = open().unwrap();
     assert!(matches!(open(), Err(StoreError::Unusable(why)) if why.contains("in use")));
     drop(first);

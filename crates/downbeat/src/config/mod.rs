@@ -62,6 +62,8 @@ settings! { |engine, kafka|
         listen: SocketAddr = ([127, 0, 0, 1], 8080).into(),
         /// An SQLite file, or a postgres:// URL
         store: String = engine.store,
+        /// The PostgreSQL schema that holds the store [default: downbeat]
+        store_schema: Option<String>,
         /// This server as targets and browsers reach it; by default, where it listens
         public_url: Option<Url>,
         /// Hold every start until an operator releases them, as after restoring a backup

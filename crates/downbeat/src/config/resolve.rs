@@ -78,6 +78,7 @@ impl Config {
         let login = self.conductor_key.clone().zip(self.conductor_secret.as_ref().map(|secret| secret.0.clone()));
         Settings {
             node_name: self.node_name.clone().unwrap_or_else(|| format!("{}:{}", host_name(), bound.port())),
+            store_schema: self.store_schema.clone(),
             lease: self.lease,
             paused: self.paused,
             drain: self.drain,

@@ -142,7 +142,7 @@ impl Ledger {
 impl Work<'_> {
     fn store_positions(&mut self, batch: &Batch) -> Result<()> {
         let upsert = format!(
-            "INSERT INTO positions {{values $1, $2, $3}} \
+            "INSERT INTO positions (topic, part, next) {{values $1, $2, $3}} \
              ON CONFLICT (topic, part) DO UPDATE SET next = excluded.next {}",
             if batch.gaps.is_empty() { "WHERE positions.next < excluded.next" } else { "" }
         );

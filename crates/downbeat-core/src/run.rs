@@ -132,6 +132,9 @@ pub struct Detail {
     /// The catch-up or backfill that it belongs to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replay: Option<RunId>,
+    /// Its start was kept during a pause.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub kept: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_of: Option<RunId>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -219,6 +222,10 @@ impl Run {
     /// Whether it waits for its turn under an overlap policy, or ended while it did.
     pub fn is_queued(&self) -> bool {
         self.due_at.is_none()
+    }
+
+    pub fn was_kept(&self) -> bool {
+        self.detail().is_some_and(|detail| detail.kept)
     }
 
     pub fn released_at(&self) -> Time {

@@ -31,7 +31,12 @@ pub struct RunId {
 
 impl RunId {
     pub fn created_at(self) -> Time {
-        Time::from_millis(self.number >> SEQUENCE_BITS)
+        RunId::time_of(self.number)
+    }
+
+    /// When a number was handed out.
+    pub fn time_of(number: i64) -> Time {
+        Time::from_millis(number >> SEQUENCE_BITS)
     }
 
     /// The lowest number of any run created at `time` or later.

@@ -73,6 +73,8 @@ pub struct Policies {
     /// Where a calendar's dates are read when neither it nor the slot's cron has a zone.
     pub zone: Zone,
     pub catchup: Catchup,
+    /// An `at` runs however late it is, unless the definition writes out `catchup: none`.
+    pub one_off_runs_late: bool,
     pub grace: Duration,
     pub overlap: Overlap,
     pub jitter: Option<Duration>,
@@ -121,6 +123,14 @@ impl Schedule {
     pub fn every(&self) -> Option<&Period> {
         self.timers.iter().find_map(|timer| match timer {
             Timer::Every(period) => Some(period),
+            _ => None,
+        })
+    }
+
+    /// The time of its `at`.
+    pub fn one_off(&self) -> Option<Time> {
+        self.timers.iter().find_map(|timer| match timer {
+            Timer::At(at) => Some(*at),
             _ => None,
         })
     }

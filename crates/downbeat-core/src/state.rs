@@ -48,6 +48,36 @@ pub struct Extra {
     /// When a save last changed which shard its events go to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rerouted_at: Option<Time>,
+    /// The cursor has passed the schedule's `at`, which has yet to be accounted for.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub one_off_due: bool,
+    #[serde(skip_serializing_if = "Kept::is_unused")]
+    pub kept: Kept,
+}
+
+/// The queue of starts that events completed while the schedule was paused. The store holds the starts themselves.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Kept {
+    /// The starts have the positions `first..next`. No position is used twice.
+    pub first: i64,
+    pub next: i64,
+    /// How many events they hold.
+    pub events: usize,
+    /// Runs made from the queue that the next ones wait for.
+    pub sending: Vec<RunId>,
+    /// How many of the latest runs in a row started promptly.
+    pub prompt: usize,
+}
+
+impl Kept {
+    pub fn is_unused(&self) -> bool {
+        self.next == 0
+    }
+
+    pub fn starts(&self) -> u64 {
+        self.next.abs_diff(self.first)
+    }
 }
 
 fn is_zero(count: &u32) -> bool {
@@ -82,6 +112,13 @@ pub struct Replay {
     pub recorded: u64,
     /// Its runs that have not ended.
     pub open: u32,
+}
+
+impl Replay {
+    /// Whether it has yet to record the slot at `at`, if there is one.
+    pub fn will_reach(&self, at: Time) -> bool {
+        self.cursor < at && at <= self.to && self.except.binary_search(&at).is_err()
+    }
 }
 
 impl ScheduleState {

@@ -6,7 +6,7 @@ use downbeat_core::Time;
 use downbeat_core::definition::{ConductorForm, Parsed};
 use downbeat_core::event::Event;
 use downbeat_core::run_id::RunId;
-use downbeat_store::ledger::{Batch, Change, Completion, Save, SaveRequest};
+use downbeat_store::ledger::{ApplyOptions, Batch, Change, Completion, Save, SaveRequest};
 use downbeat_store::{Ledger, Reader, Refusal, Store, StoreError, StoredRun};
 use serde::{Deserialize, Serialize};
 
@@ -17,14 +17,6 @@ use crate::intake::Intake;
 use crate::kafka::KafkaStatus;
 use crate::settings::Settings;
 use crate::targets::callback_token;
-
-#[derive(Clone, Debug, Default)]
-pub struct ApplyOptions {
-    pub set: Option<String>,
-    /// Deletes the set's members that are not applied.
-    pub prune: bool,
-    pub dry_run: bool,
-}
 
 /// This node, now.
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
@@ -70,8 +62,7 @@ impl Engine {
             let unmet = unmet.or_else(|| missing_secret(&self.targets, definition));
             definition.warnings.extend(unmet);
         }
-        let ApplyOptions { set, prune, dry_run } = options;
-        answer(self.node.mailbox.save(SaveRequest { actor, save: Save::Apply { parsed, set, prune, dry_run } })).await
+        answer(self.node.mailbox.save(SaveRequest { actor, save: Save::Apply(parsed, options) })).await
     }
 
     /// Saves a Conductor schedule as Conductor's API does.

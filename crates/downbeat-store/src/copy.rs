@@ -15,7 +15,7 @@ const CACHE_MEGABYTES: u32 = 64;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each table that outlives its nodes, and how many of its first columns make its primary key.
-const TABLES: [(&str, usize); 16] = [
+const TABLES: [(&str, usize); 18] = [
     ("settings", 1),
     ("serials", 1),
     ("tallies", 1),
@@ -27,6 +27,8 @@ const TABLES: [(&str, usize); 16] = [
     ("runs", 1),
     ("steps", 2),
     ("waiting", 1),
+    ("kept_starts", 2),
+    ("past_one_offs", 1),
     ("journal", 1),
     ("set_aside", 1),
     ("positions", 2),
@@ -44,7 +46,9 @@ pub fn backup(from: &str, to: &Path, clock: WallClock) -> Result<u64> {
     let parent = to.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let folder = tempfile::tempdir_in(parent).map_err(unwritable)?;
     let partial = folder.path().join("partial.db");
-    let rows = copy_between(&Location::parse(from, clock.clone())?, &Location::File(partial.clone(), clock))?;
+    let copy = Location::File(partial.clone(), clock.clone());
+    let rows = copy_between(&Location::parse(from, clock)?, &copy)?;
+    copy.connect(CACHE_MEGABYTES, PATIENCE)?.execute("UPDATE settings SET is_backup = 1", &[])?;
     // Closing moves the rows from the log into the file. If the disk fills then, SQLite keeps the log and says nothing.
     if partial.with_extension("db-wal").exists() {
         return Err(unusable("could not be finished; the disk needs room for twice the store's size".into()));

@@ -145,12 +145,16 @@ async fn apply(engine: &Engine, files: Files) -> Result<()> {
     if files.is_empty() {
         return Ok(());
     }
-    let changes = match engine.apply("serve".into(), files.parsed.clone(), ApplyOptions::default()).await {
+    let options = ApplyOptions { is_serving: true, ..ApplyOptions::default() };
+    let changes = match engine.apply("serve".into(), files.parsed.clone(), options).await {
         Err(Refusal::Invalid(errors)) => bail!(Faults(errors.iter().map(|error| files.place(error)).collect())),
         changes => changes?,
     };
     for warning in changes.iter().flat_map(|change| &change.warnings) {
         tracing::warn!("{}", files.place(warning).headline());
+    }
+    for change in changes.iter().filter(|change| change.kind == ChangeKind::Superseded) {
+        tracing::info!(schedule = change.name, "a version in the files is passed over, since another is scheduled");
     }
     let count = |kind| changes.iter().filter(|change| change.kind == kind).count();
     let (created, updated, unchanged) =

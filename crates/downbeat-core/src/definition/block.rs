@@ -119,6 +119,7 @@ fn defaults(dialect: Dialect, catchup: Catchup) -> Policies {
         dst: Dst { gap: if dialect == Dialect::Conductor { Gap::Skip } else { Gap::Run }, repeat: Repeat::Once },
         zone: Zone::utc(),
         catchup,
+        one_off_runs_late: true,
         grace: GRACE,
         overlap: Overlap::Allow,
         jitter: None,
@@ -154,6 +155,7 @@ fn policies(fields: Fields, around: &Surroundings, target: Option<&Target>, repo
         // Only calendars read it, and leaving it alone lets schedules of every zone share their policies.
         zone: if exclude.is_some() { around.zone.clone() } else { default.zone },
         catchup: catchup.unwrap_or(default.catchup),
+        one_off_runs_late: catchup != Some(Catchup::None),
         grace: fields.optional("grace", report, duration).unwrap_or(default.grace),
         overlap: overlap.unwrap_or(default.overlap),
         jitter: fields.optional("jitter", report, duration),

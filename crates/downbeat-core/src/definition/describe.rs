@@ -32,6 +32,7 @@ impl Schedule {
     pub fn describe_policies(&self) -> String {
         let policies = &self.policies;
         let catchup = match policies.catchup {
+            _ if policies.one_off_runs_late && matches!(*self.timers, [Timer::At(_)]) => "runs however late",
             Catchup::None => "does not catch up after downtime",
             Catchup::Latest => "runs the latest slot after downtime",
             Catchup::All => "runs every slot after downtime",

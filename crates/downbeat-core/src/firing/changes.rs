@@ -1,7 +1,8 @@
-//! Saving, pausing and resuming. None of them runs the past or drops the present.
+//! Saving, pausing and resuming. None of them drops the present, and only a one-off can run late because of them.
 
 use super::Decider;
-use crate::run::storable_reason;
+use crate::Time;
+use crate::run::{Cause, Run, RunState, storable_reason};
 use crate::schedule::{Revision, Schedule};
 use crate::state::Chain;
 
@@ -18,6 +19,12 @@ impl Decider<'_> {
     /// Moves from `old`, under which the caller has called [`Decider::settle_fully`], to the current revision.
     pub fn take_over_from(&mut self, old: &Revision) {
         let (before, after, now) = (&old.schedule, self.schedule(), self.world.now);
+        if let Some(at) = before.one_off().filter(|&at| self.state.extra.one_off_due && Some(at) != after.one_off()) {
+            self.state.extra.one_off_due = false;
+            let mut run = Run::of(old, self.numbers.run_id(now), Cause::At, at);
+            run.end(RunState::Missed, Some("it came due during a pause, and a save then changed the time"), now);
+            self.decisions.runs.push(run);
+        }
         if before.every() != after.every() {
             self.state.anchor = now;
         }
@@ -48,6 +55,23 @@ impl Decider<'_> {
         }
     }
 
+    /// Accounts for an `at` that had already passed when it was saved.
+    pub fn admit_past_one_off(&mut self, at: Time) {
+        if self.state.previous_slot == Some(at) {
+            // Another of the schedule's timers gave the same instant.
+            return;
+        }
+        if self.world.now.since(at) >= self.schedule().policies.grace {
+            let timetable = self.state.timetable(self.schedule());
+            self.record_missed(timetable, at.just_before(), at, "was further back than `grace` when it was saved");
+            return;
+        }
+        self.state.extra.one_off_due = true;
+        if !self.state.paused {
+            self.settle_one_off();
+        }
+    }
+
     pub fn pause(&mut self, reason: Option<&str>) {
         self.settle_fully();
         self.state.paused = true;
@@ -64,10 +88,12 @@ impl Decider<'_> {
         state.paused = false;
         state.extra.paused_reason = None;
         state.extra.failures = 0;
-        state.cursor = state.cursor.max(now);
+        state.extra.kept.prompt = 0;
         if let Some(Chain::Due(due)) = &mut state.extra.chain {
             *due = now.max(*due);
         }
+        self.move_cursor_to_now();
+        self.settle_one_off();
         self.continue_replays();
     }
 }

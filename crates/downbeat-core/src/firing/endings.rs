@@ -26,6 +26,7 @@ impl Decider<'_> {
         if let Some(replay) = self.state.extra.replays.iter_mut().find(|candidate| Some(candidate.id) == replay) {
             replay.open = replay.open.saturating_sub(1);
         }
+        self.kept_run_moved_on(run);
         self.count_failures(run);
         self.continue_replays();
     }

@@ -4,6 +4,7 @@
 
 mod changes;
 mod endings;
+mod kept;
 mod overlap;
 mod replay;
 mod settle;
@@ -19,12 +20,17 @@ use crate::run_id::{Numbers, RunId};
 use crate::schedule::{Revision, Schedule};
 use crate::state::ScheduleState;
 
+/// Why a restored store does not start what the store that it was copied from could have started.
+pub const MAY_HAVE_RUN: &str = "may have run between the backup and its restore";
+
 /// What a decision needs to know about the world.
 #[derive(Clone, Copy)]
 pub struct Surroundings<'a> {
     pub now: Time,
     /// Slots up to here came due while no node was watching.
     pub down_until: Time,
+    /// The first start of a store that was made from a backup, or [`Time::MIN`].
+    pub restored_at: Time,
     /// At least those that the schedule names.
     pub calendars: &'a [Calendar],
     /// The older revisions that the schedule's replays draw on.

@@ -9,12 +9,8 @@ use crate::state::ScheduleState;
 impl Decider<'_> {
     /// Records a run, to be sent no sooner than `start_time`. Returns false if it was skipped.
     pub fn admit(&mut self, mut run: Run, start_time: Time) -> bool {
+        self.prepare(&mut run, start_time);
         let (schedule, turns) = (self.schedule(), &self.state.extra);
-        run.tracked |= schedule.is_exclusive() || schedule.policies.pause_after_failures.is_some();
-        // Ids keep rising after the clock is set back, so an id's time may be far from the truth.
-        if start_time > self.world.now || run.id.created_at().since(self.world.now).as_secs() > 0 {
-            run.detail_mut().released_at = Some(start_time);
-        }
         match schedule.policies.overlap {
             overlap if overlap == Overlap::Allow || self.is_idle() => self.give_turn(&mut run, start_time),
             Overlap::Skip => {
@@ -31,12 +27,35 @@ impl Decider<'_> {
                     let replaced = turns.newest_queued.iter().chain(&turns.running);
                     self.decisions.replaced.extend(replaced.map(|&old| (old, run.id)));
                 }
-                self.state.extra.queued += 1;
-                self.state.extra.newest_queued = Some(run.id);
+                self.join_queue(&run);
             }
         }
         self.decisions.runs.push(run);
         true
+    }
+
+    /// Records a run that is owed, such as a retry. Whatever the overlap rule, it waits for its turn and replaces none.
+    pub fn enqueue(&mut self, mut run: Run) {
+        let now = self.world.now;
+        self.prepare(&mut run, now);
+        match self.schedule().is_exclusive() && !self.is_idle() {
+            true => self.join_queue(&run),
+            false => self.give_turn(&mut run, now),
+        }
+        self.decisions.runs.push(run);
+    }
+
+    fn prepare(&self, run: &mut Run, start_time: Time) {
+        run.tracked |= self.schedule().is_exclusive() || self.schedule().policies.pause_after_failures.is_some();
+        // Ids keep rising after the clock is set back, so an id's time may be far from the truth.
+        if start_time > self.world.now || run.id.created_at().since(self.world.now).as_secs() > 0 {
+            run.detail_mut().released_at = Some(start_time);
+        }
+    }
+
+    fn join_queue(&mut self, run: &Run) {
+        self.state.extra.queued += 1;
+        self.state.extra.newest_queued = Some(run.id);
     }
 
     /// Records that a run will not start. Returns false, as [`Decider::admit`] does for such a run.
@@ -50,6 +69,7 @@ impl Decider<'_> {
     pub fn dequeue(&mut self, run: &mut Run) {
         let start_time = run.released_at().max(self.world.now);
         run.detail_mut().released_at = Some(start_time);
+        run.detail_mut().in_doubt |= run.id.created_at() < self.world.restored_at;
         self.leave_queue();
         self.give_turn(run, start_time);
     }

@@ -1,7 +1,7 @@
 //! Catch-up and backfill. A replay keeps only a few runs open and records more as they end, so it goes as fast as
 //! its target and never crowds out live slots.
 
-use super::Decider;
+use super::{Decider, MAY_HAVE_RUN};
 use crate::run::Cause;
 use crate::run_id::RunId;
 use crate::schedule::Revision;
@@ -55,6 +55,9 @@ impl<'a> Decider<'a> {
         ran.retain(|&at| (from..=to).contains(&at) && timetable.first(at.just_before(), at).is_some());
         ran.sort_unstable();
         ran.dedup();
+        if self.schedule().one_off().is_some_and(|at| (from..=to).contains(&at)) {
+            self.state.extra.one_off_due = false;
+        }
         let replay = self.new_replay(Cause::Backfill, from.just_before(), to, ran);
         self.state.extra.replays.push(replay.clone());
         self.continue_replays();
@@ -65,12 +68,17 @@ impl<'a> Decider<'a> {
     pub fn cancel_replay(&mut self, id: RunId) -> bool {
         let Some(index) = self.state.extra.replays.iter().position(|replay| replay.id == id) else { return false };
         let mut replay = self.state.extra.replays.remove(index);
-        let (_, timetable) = self.source_of(&replay);
-        while replay.cause == Cause::Catchup && replay.cursor < replay.to {
-            replay.cursor =
-                self.record_missed(timetable, replay.cursor, replay.to, "left when the catch-up was cancelled");
+        if replay.cause == Cause::Catchup {
+            self.miss_the_rest(&mut replay, "left when the catch-up was cancelled");
         }
         true
+    }
+
+    fn miss_the_rest(&mut self, replay: &mut Replay, why: &str) {
+        let (_, timetable) = self.source_of(replay);
+        while replay.cursor < replay.to {
+            replay.cursor = self.record_missed(timetable, replay.cursor, replay.to, why);
+        }
     }
 
     fn new_replay(&mut self, cause: Cause, after: Time, to: Time, except: Vec<Time>) -> Replay {
@@ -99,7 +107,9 @@ impl<'a> Decider<'a> {
         let mut catchups_wait = self.state.paused;
         for mut replay in std::mem::take(&mut self.state.extra.replays) {
             let is_catchup = replay.cause == Cause::Catchup;
-            if !(is_catchup && catchups_wait) {
+            if replay.id.created_at() < self.world.restored_at {
+                self.miss_the_rest(&mut replay, MAY_HAVE_RUN);
+            } else if !(is_catchup && catchups_wait) {
                 self.continue_replay(&mut replay);
             }
             if replay.cursor < replay.to || replay.open > 0 {

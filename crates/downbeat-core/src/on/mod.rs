@@ -130,6 +130,11 @@ impl EventTrigger {
         self.wanted.join.is_none() && self.until.is_none() && self.options.batch.is_none()
     }
 
+    /// Whether the definition asks for events that come during a pause to be dropped.
+    pub fn skips_while_paused(&self) -> bool {
+        self.options.skips_while_paused
+    }
+
     pub fn hears_own_events(&self) -> bool {
         self.filters().any(|filter| filter.hears_own_events)
     }

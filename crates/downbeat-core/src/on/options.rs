@@ -1,4 +1,4 @@
-//! What goes with `on`: `read`, and the expiry, debounce and batch of `downbeat.events`.
+//! What goes with `on`: `read`, and the options of `downbeat.events`.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -32,6 +32,7 @@ pub(super) struct Options {
     pub expire: Duration,
     pub debounce: Option<Duration>,
     pub batch: Option<Batch>,
+    pub skips_while_paused: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -67,11 +68,12 @@ impl Options {
     pub fn parse(value: Option<&Value>) -> Result<Options, Invalid> {
         let none = Map::new();
         let value = value.filter(|value| !value.is_null());
-        let fields = value.map_or(Ok(&none), |value| object(value, &["expire", "debounce", "batch"]))?;
+        let fields = value.map_or(Ok(&none), |value| object(value, &["expire", "debounce", "batch", "whilePaused"]))?;
         Ok(Options {
             expire: optional(fields, "expire", duration)?.unwrap_or(DEFAULT_EXPIRY),
             debounce: optional(fields, "debounce", duration)?,
             batch: optional(fields, "batch", Batch::parse)?,
+            skips_while_paused: optional(fields, "whilePaused", skips)?.unwrap_or(false),
         })
     }
 
@@ -108,6 +110,10 @@ impl Batch {
         }
         Ok(batch)
     }
+}
+
+fn skips(rule: &Value) -> Result<bool, Invalid> {
+    choice("rule for a pause", text(rule)?, &[("keep", false), ("skip", true)])
 }
 
 fn optional<T>(

@@ -36,6 +36,7 @@ fn every_policy_is_read() {
         dst: Dst { gap: Gap::Run, repeat: Repeat::Twice },
         zone: zone("Asia/Tokyo"),
         catchup: Catchup::Latest,
+        one_off_runs_late: true,
         grace: Duration::from_mins(5),
         overlap: Overlap::BufferOne,
         jitter: Some(Duration::from_secs(30)),

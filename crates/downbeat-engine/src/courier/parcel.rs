@@ -64,7 +64,7 @@ impl Parcel {
         let (is_pending, inherited) = (run.state == RunState::Pending, was_inherited || origin == Origin::Found);
         let class = match run.attempts {
             _ if run.stop.is_some() || !is_pending => Class::Again,
-            _ if run.cause.is_replay() => Class::Replay,
+            _ if run.cause.is_replay() || run.was_kept() => Class::Replay,
             0 => Class::Live,
             _ => Class::Again,
         };
@@ -83,7 +83,7 @@ impl Parcel {
             pending_since: is_pending.then(|| run.released_at()),
             due: run.due_at.unwrap_or(Time::MAX),
             deadline,
-            in_order: run.cause == Cause::Catchup && class == Class::Replay,
+            in_order: (run.cause == Cause::Catchup || run.was_kept()) && class == Class::Replay,
             inherited,
             needs_no_target: run.stop.is_some() && is_pending && !inherited && !in_doubt,
             revision,

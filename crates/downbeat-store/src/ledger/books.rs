@@ -93,6 +93,8 @@ pub struct Books {
     pub filters: Arc<Filters>,
     pub on_hold: bool,
     pub stepped_until: Time,
+    /// The first start of a store that was made from a backup, or [`Time::MIN`].
+    pub restored_at: Time,
     /// The time of the last transaction, which unlike the node's own clock cannot be ahead of the database's.
     pub last_write: Time,
     released_at: Time,
@@ -119,6 +121,7 @@ impl Books {
             filters: Arc::new(Filters::none()),
             on_hold: false,
             stepped_until: Time::MIN,
+            restored_at: Time::MIN,
             last_write: started_at,
             released_at: Time::MIN,
             started_at,
@@ -128,13 +131,14 @@ impl Books {
 
     /// Catches up with what other nodes may have changed: the hold, and the event triggers.
     pub fn refresh(&mut self, sql: &mut Sql, joins: &mut Joins) -> Result<()> {
-        let settings = sql.first("SELECT filters, held, released_at FROM settings", &[], |row| {
-            Ok((row.get()?, row.get()?, row.get()?))
+        let settings = sql.first("SELECT filters, held, released_at, restored_at FROM settings", &[], |row| {
+            Ok((row.get()?, row.get()?, row.get()?, row.get()?))
         })?;
-        let (version, held, released_at): (i64, bool, Time) =
+        let (version, held, released_at, restored_at): (i64, bool, Time, Option<Time>) =
             settings.ok_or_else(|| StoreError::Damaged("its settings are missing".into()))?;
         self.on_hold = held || (self.settings.start_on_hold && released_at < self.started_at);
         self.released_at = released_at;
+        self.restored_at = restored_at.unwrap_or(Time::MIN);
         if version != self.filters.version {
             let filters = Filters::load(sql, self.store.catalog(), version)?;
             joins.follow(&filters, sql, self)?;

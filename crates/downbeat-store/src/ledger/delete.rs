@@ -24,7 +24,7 @@ impl Ledger {
 }
 
 impl Work<'_> {
-    /// Cancels the schedule's pending runs. Its history stays until it is pruned, and its holders drop its waiting events.
+    /// Cancels the schedule's pending runs. Its history stays until it is pruned, and its waiting events are dropped.
     fn delete(&mut self, actor: &str, name: &str, key: ScheduleKey) -> Result<()> {
         self.open([key])?;
         if self.accounts.contains_key(&key) {
@@ -34,7 +34,9 @@ impl Work<'_> {
                     decider.cancel_replay(id);
                 }
             })?;
+            self.remember_one_off(key)?;
         }
+        self.delete_kept(key, i64::MAX)?;
         self.accounts.remove(&key);
         self.removed.push(key);
         self.insert_runs()?;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use downbeat_core::Time;
 use downbeat_core::event::Event;
 use downbeat_core::key::{ScheduleKey, Shard};
+use downbeat_core::run_id::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -45,6 +46,9 @@ pub struct Mail {
     /// Raised by Downbeat itself, and not yet matched.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<String>,
+    /// Schedules whose kept starts need more work, each with the position below which they are to be deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kept: Vec<(ScheduleKey, i64)>,
 }
 
 /// An event for one schedule. The holder matches it again, since the trigger may have changed on the way.
@@ -55,11 +59,21 @@ pub struct MailedMatch {
     /// When it first arrived, if the schedule has already accepted it once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accepted_at: Option<Time>,
+    /// An operator is replaying it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replayed: bool,
+    /// When it counts as having arrived, if that is before a restore.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arrived_at: Option<Time>,
 }
 
 impl Mail {
     fn weight(&self) -> usize {
-        self.schedules.len() + self.runs.len() + self.matches.len() + self.events.len()
+        self.schedules.len()
+            + self.runs.len()
+            + self.matches.len()
+            + self.events.len()
+            + self.kept.len() * MOST_WEIGHT / 4
     }
 }
 
@@ -121,15 +135,17 @@ impl Ledger {
                 Ok((id, shard, mail))
             })?;
             taken.sort_unstable_by_key(|&(id, ..)| id);
-            let mut all = Mail::default();
-            for (_, shard, mail) in taken {
-                work.changed_runs.extend(mail.runs.into_iter().map(|number| (shard, number, Origin::Announced)));
-                all.schedules.extend(mail.schedules);
-                all.matches.extend(mail.matches);
-                all.events.extend(mail.events);
+            let (mut schedules, mut kept) = (Vec::new(), Vec::new());
+            for (_, shard, mail) in &mut taken {
+                work.changed_runs.extend(mail.runs.drain(..).map(|number| (*shard, number, Origin::Announced)));
+                schedules.append(&mut mail.schedules);
+                kept.append(&mut mail.kept);
             }
-            work.rearm(std::mem::take(&mut all.schedules))?;
-            joins.take_mail(work, &all, damaged)
+            work.rearm(schedules)?;
+            work.open(kept.iter().map(|&(key, _)| key))?;
+            kept.into_iter().try_for_each(|(key, before)| work.delete_kept(key, before))?;
+            damaged.into_iter().for_each(|record| work.set_aside(record));
+            joins.take_mail(work, taken.iter().map(|(id, _, mail)| (RunId::time_of(*id), mail)))
         })?;
         Ok(found == MOST_ROWS || weight >= MOST_WEIGHT)
     }

@@ -10,7 +10,9 @@ mod endings;
 mod events;
 mod forget;
 mod holding;
+mod kept;
 mod mail;
+mod one_offs;
 mod operate_runs;
 mod operate_schedules;
 mod prune;
@@ -35,7 +37,7 @@ pub use self::events::{Batch, Filters, Gap, Position, Prepared, Unreadable};
 pub use self::operate_runs::Completion;
 use self::prune::Pruner;
 pub use self::report::Report;
-pub use self::save::{Change, ChangeKind, Diff, Save, SaveRequest};
+pub use self::save::{ApplyOptions, Change, ChangeKind, Diff, Save, SaveRequest};
 pub use self::tags::Tag;
 use self::work::Work;
 use crate::error::{Refusal, Result, StoreError};
@@ -76,6 +78,7 @@ impl Ledger {
             Books::new(store.clone(), number, Numbers::new(number, last, rand::random()), settings, sql.0.now()?);
         let mut ledger = Ledger { sql, books, joins, pruner: Pruner::default(), effects: Effects::default() };
         ledger.books.refresh(&mut ledger.sql, &mut ledger.joins)?;
+        ledger.hold_if_backup()?;
         Ok(ledger)
     }
 

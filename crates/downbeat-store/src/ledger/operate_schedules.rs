@@ -6,7 +6,7 @@ use std::time::Duration;
 use downbeat_core::Time;
 use downbeat_core::firing::Decider;
 use downbeat_core::key::ScheduleKey;
-use downbeat_core::run::{Cause, Run};
+use downbeat_core::run::Cause;
 use downbeat_core::run_id::RunId;
 use downbeat_core::state::Replay;
 
@@ -43,10 +43,19 @@ impl Ledger {
         })
     }
 
-    /// Resumes a schedule that another scheduler ran until `last_slot`: every later slot runs here, once.
-    pub fn take_over(&mut self, actor: &str, name: &str, last_slot: Time) -> Result<(), Refusal> {
+    /// `discard` drops the starts that the schedule has kept. With `last_slot`, another scheduler ran it until then,
+    /// and every later slot runs here, once.
+    pub fn resume(&mut self, actor: &str, name: &str, last_slot: Option<Time>, discard: bool) -> Result<(), Refusal> {
         self.write(Mode::Changing, |work, _| {
             let key = work.open_named(name)?;
+            if discard {
+                let discarded = work.discard_kept(key)?;
+                work.audit(actor, "discard", name, Some(format!("kept starts: {discarded}")));
+            }
+            let Some(last_slot) = last_slot else {
+                work.audit(actor, "resume", name, None);
+                return Ok(work.set_paused(key, false, None)?);
+            };
             if !work.accounts[&key].standing.state.paused {
                 return Err(Refusal::Conflict(format!("{name:?} is not paused, so it has already taken over")));
             }
@@ -67,7 +76,12 @@ impl Ledger {
         self.write(Mode::Changing, |work, _| {
             let key = work.open_named(name)?;
             work.audit(actor, "run", name, None);
-            work.start_by_hand(key, |decider| decider.new_run(Cause::Manual, decider.world.now))
+            work.start_by_hand(key, |decider| {
+                let run = decider.new_run(Cause::Manual, decider.world.now);
+                let id = run.id;
+                decider.admit(run, decider.world.now);
+                Ok(id)
+            })
         })
     }
 
@@ -109,6 +123,29 @@ impl Ledger {
         })?;
         Ok(self.books.refresh(&mut self.sql, &mut self.joins)?)
     }
+
+    /// The first node to start on a backup holds every start, and notes when it did.
+    pub(super) fn hold_if_backup(&mut self) -> Result<()> {
+        if self.sql.value("SELECT is_backup FROM settings", &[])? != Some(true) {
+            return Ok(());
+        }
+        self.fire(|work, _| {
+            let restore =
+                "UPDATE settings SET is_backup = 0, held = 1, restored_at = $1 WHERE is_backup = 1 RETURNING id";
+            let now = work.sql.0.now()?;
+            if work.sql.value::<i64>(restore, &params![now])?.is_some() {
+                work.audit("downbeat", "hold", "", Some("the store was restored from a backup".into()));
+            }
+            Ok(())
+        })?;
+        tracing::warn!("the store was restored from a backup, so every start is on hold until `downbeat release`");
+        self.books.refresh(&mut self.sql, &mut self.joins)
+    }
+
+    /// The first start of a store that was made from a backup.
+    pub fn restored_at(&self) -> Option<Time> {
+        Some(self.books.restored_at).filter(|&at| at > Time::MIN)
+    }
 }
 
 impl Work<'_> {
@@ -116,21 +153,18 @@ impl Work<'_> {
         self.decide(key, |decider| if paused { decider.pause(reason) } else { decider.resume() })
     }
 
-    /// Admits a run that an operator asked for, after the slots that are due before it.
+    /// Lets `start` record a run that an operator asked for, after the slots that are due before it.
     pub fn start_by_hand(
         &mut self,
         key: ScheduleKey,
-        make: impl FnOnce(&mut Decider) -> Run,
+        start: impl FnOnce(&mut Decider) -> Result<RunId, Refusal>,
     ) -> Result<RunId, Refusal> {
         self.decide(key, |decider| {
             if decider.world.backlog_full {
                 return Err(Refusal::Full(decider.revision.schedule.name.to_string()));
             }
             decider.settle();
-            let run = make(decider);
-            let id = run.id;
-            decider.admit(run, decider.world.now);
-            Ok(id)
+            start(decider)
         })?
     }
 

@@ -118,6 +118,7 @@ impl Work<'_> {
             }
             more |= self.delete_oldest(table, "id <= $1", aged.max(*surplus))?;
         }
+        more |= self.delete_oldest("past_one_offs", "expires_at < $1", self.now.millis())?;
         let samples = format!("kind = '{}' AND id < $1", AsideKind::Unmatched.name());
         Ok(self.delete_oldest("set_aside", &samples, RunId::first_number_at(self.now - SAMPLE_AGE))? || more)
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use downbeat_core::key::Shard;
 use downbeat_core::own_event;
-use downbeat_core::run::Run;
+use downbeat_core::run::{Run, RunState};
 use downbeat_core::schedule::Revision;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -31,6 +31,10 @@ impl Report {
     pub fn new(run: Run, revision: Arc<Revision>) -> Report {
         Report { run, revision, steps: None, emits: Vec::new(), continuing: false }
     }
+
+    fn starts_kept_run(&self) -> bool {
+        self.run.was_kept() && self.run.state == RunState::Running && !self.continuing
+    }
 }
 
 impl Ledger {
@@ -53,8 +57,9 @@ impl Ledger {
 
     fn report_distinct(&mut self, reports: &[Report]) -> Result<Vec<bool>> {
         self.fire(|work, _| {
-            let ends_tracked = reports.iter().filter(|report| report.run.tracked && report.run.state.has_ended());
-            work.open(ends_tracked.map(|report| report.run.schedule))?;
+            let changes_schedule =
+                |report: &&Report| (report.run.tracked && report.run.state.has_ended()) || report.starts_kept_run();
+            work.open(reports.iter().filter(changes_schedule).map(|report| report.run.schedule))?;
             let mut reported: Vec<&Run> = reports.iter().map(|report| &report.run).collect();
             let outgrown = work.delete_outgrown(&mut reported)?;
             let mut accepted: FxHashMap<i64, bool> = runs::advance(work.sql, reported)?.into_iter().collect();
@@ -82,7 +87,7 @@ impl Work<'_> {
     /// `tracked` is nothing if the report was refused.
     fn follow_up(
         &mut self,
-        Report { run, revision, emits, continuing, .. }: &Report,
+        report @ Report { run, revision, emits, continuing, .. }: &Report,
         tracked: Option<bool>,
     ) -> Result<bool> {
         let Some(tracked) = tracked else {
@@ -91,6 +96,9 @@ impl Work<'_> {
         };
         for event in emits {
             self.mail.entry(run.shard).or_default().events.push(own_event::emitted_by(run, event));
+        }
+        if report.starts_kept_run() && self.accounts.contains_key(&run.schedule) {
+            self.decide(run.schedule, |decider| decider.kept_run_moved_on(run))?;
         }
         let continues = *continuing && self.holds(run.shard);
         if !run.state.has_ended() {

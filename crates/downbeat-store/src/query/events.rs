@@ -12,7 +12,7 @@ use super::paging::{Walk, bind};
 use super::{Page, Reader, Scope};
 use crate::error::Result;
 use crate::ledger::{Position, stored_event};
-use crate::sql::{Dialect, params};
+use crate::sql::params;
 use crate::tables::journal::{Entry, Fate, Identity};
 use crate::tables::schedules;
 use crate::tables::set_aside::{self, AsideKind, SetAside};
@@ -48,21 +48,21 @@ pub struct WaitingEvent {
 }
 
 impl Reader<'_> {
-    /// The latest journal entries and set-aside records of the events with this id, oldest first.
-    /// The journal has no index, so this reads all of the duplicate window.
+    /// The latest journal entries and set-aside records of the events with this id, oldest first, and where such an
+    /// event still waits. No index serves this, so it reads all of the duplicate window and all that waits.
     pub fn trace(&mut self, id: &str, source: Option<&str>) -> Result<(Vec<TraceEntry>, Vec<SetAside>)> {
         let wanted = Identity::new(id, source.unwrap_or_default());
-        let contains =
-            if self.sql.dialect() == Dialect::Sqlite { "instr(entries, $1)" } else { "position($1 IN entries)" };
-        let select = format!("SELECT at, entries FROM journal WHERE {contains} > 0 ORDER BY id + 0 DESC LIMIT $2");
-        let rows = self.sql.query(&select, &params![&wanted.id.to_le_bytes()[..], MOST_TRACED], |row| {
-            Ok((row.get()?, row.get::<Vec<u8>>()?))
-        })?;
-        let is_wanted =
-            |entry: &Entry| entry.identity.id == wanted.id && (source.is_none() || entry.identity == wanted);
-        let entries =
-            rows.iter().rev().flat_map(|(at, bytes)| Entry::all_in(bytes).filter(is_wanted).map(|entry| (*at, entry)));
-        let entries: Vec<(Time, Entry)> = entries.collect();
+        let mut entries = self.entries_in("journal", "id + 0", wanted)?;
+        // The journal lets go of an entry after the duplicate window, and an event can wait for longer.
+        let lasting = [self.entries_in("kept_starts", "at", wanted)?, self.waiting_entries(id, wanted)?];
+        let place = |entry: &Entry| (entry.schedule, entry.fate, entry.reference);
+        for lasting in lasting.into_iter().flatten() {
+            if !entries.iter().any(|(_, entry)| place(entry) == place(&lasting.1)) {
+                entries.push(lasting);
+            }
+        }
+        entries.retain(|(_, entry)| source.is_none() || entry.identity == wanted);
+        entries.sort_by_key(|&(at, _)| at);
         let entries = &entries[entries.len().saturating_sub(MOST_TRACED)..];
         let current = self.current(entries.iter().map(|(_, entry)| entry.schedule))?;
         let mut trace = Vec::new();
@@ -81,6 +81,34 @@ impl Reader<'_> {
         aside.retain(|record| source.is_none() || claimed(&record.body, "source").as_deref() == source);
         aside.reverse();
         Ok((trace, aside))
+    }
+
+    /// The latest entries for an id in a table that packs them as the journal does, oldest first.
+    fn entries_in(&mut self, table: &str, order: &str, wanted: Identity) -> Result<Vec<(Time, Entry)>> {
+        let contains = self.sql.dialect().contains("entries", "$1");
+        let select = format!("SELECT at, entries FROM {table} WHERE {contains} ORDER BY {order} DESC LIMIT $2");
+        let rows = self.sql.query(&select, &params![&wanted.id.to_le_bytes()[..], MOST_TRACED], |row| {
+            Ok((row.get()?, row.get::<Vec<u8>>()?))
+        })?;
+        let entries = rows.iter().rev().flat_map(|(at, bytes)| Entry::all_in(bytes).map(|entry| (*at, entry)));
+        Ok(entries.filter(|(_, entry)| entry.identity.id == wanted.id).collect())
+    }
+
+    /// The entries that the journal had for the waiting events with this id.
+    fn waiting_entries(&mut self, id: &str, wanted: Identity) -> Result<Vec<(Time, Entry)>> {
+        let select = format!(
+            "SELECT arrived_at, schedule, id, event FROM waiting WHERE id_hash = $1 OR (id_hash IS NULL AND {}) LIMIT $3",
+            self.sql.dialect().contains("event", "$2")
+        );
+        let quoted = serde_json::Value::from(id).to_string();
+        let found = self.sql.query(&select, &params![wanted.id, quoted, MOST_TRACED], |row| {
+            let (at, schedule, reference) = (row.get()?, row.get()?, row.get()?);
+            let event = stored_event(row.bytes()?).ok().filter(|event| event.id() == id);
+            let entry =
+                |event| Entry { key: None, identity: Identity::of(&event), schedule, fate: Fate::Waiting, reference };
+            Ok(event.map(|event| (at, entry(event))))
+        })?;
+        Ok(found.into_iter().flatten().collect())
     }
 
     /// Oldest first.

@@ -21,6 +21,15 @@ pub enum Dialect {
 }
 
 impl Dialect {
+    /// A condition that text, or bytes, hold `part`.
+    pub fn contains(self, whole: &str, part: &str) -> String {
+        if self == Dialect::Sqlite {
+            format!("instr({whole}, {part}) > 0")
+        } else {
+            format!("position({part} IN {whole}) > 0")
+        }
+    }
+
     /// A condition on the first column of an index, for a query that is ordered by that index. Given `=`, PostgreSQL
     /// may guess that the value is common, and filter the primary key instead.
     pub fn equals(self, column: &str, value: impl std::fmt::Display) -> String {

@@ -16,20 +16,26 @@ pub enum Fate {
     Started = 0,
     Waiting = 1,
     Duplicate = 2,
-    /// The schedule was paused, or outside its bounds.
+    /// The schedule was outside its bounds, or paused under `whilePaused: skip`.
     Skipped = 3,
     /// A later event took its place in a debounce.
     Superseded = 4,
     /// It was an `until` event, and closed a collection.
     Closed = 5,
+    /// It is part of a start that waits for the schedule to be resumed.
+    Kept = 6,
+    /// That start was dropped, by a resume that asked for it or by deleting the schedule.
+    Discarded = 7,
 }
 
 impl Fate {
-    pub const ALL: [Fate; 6] =
-        [Fate::Started, Fate::Waiting, Fate::Duplicate, Fate::Skipped, Fate::Superseded, Fate::Closed];
+    pub const ALL: [Fate; 8] = {
+        use Fate::*;
+        [Started, Waiting, Duplicate, Skipped, Superseded, Closed, Kept, Discarded]
+    };
 
     pub fn name(self) -> &'static str {
-        ["started", "waiting", "duplicate", "skipped", "superseded", "closed"][self as usize]
+        ["started", "waiting", "duplicate", "skipped", "superseded", "closed", "kept", "discarded"][self as usize]
     }
 }
 
@@ -52,18 +58,18 @@ impl Identity {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
-    /// Only on an event's first entry at a schedule.
+    /// Only on the entry with which a schedule accepts the event.
     pub key: Option<DuplicateKey>,
     pub identity: Identity,
     pub schedule: ScheduleKey,
     pub fate: Fate,
-    /// The number of the run, or of the waiting event.
+    /// The number of the run or of the waiting event, or the position of the kept start.
     pub reference: i64,
 }
 
-const SIZE: usize = 45;
-
 impl Entry {
+    pub const SIZE: usize = 45;
+
     pub fn append_to(&self, bytes: &mut Vec<u8>) {
         bytes.extend(self.key.unwrap_or_default());
         bytes.extend(self.identity.id.to_le_bytes());
@@ -74,7 +80,7 @@ impl Entry {
     }
 
     pub fn all_in(bytes: &[u8]) -> impl Iterator<Item = Entry> {
-        bytes.chunks_exact(SIZE).filter_map(|bytes| {
+        bytes.chunks_exact(Entry::SIZE).filter_map(|bytes| {
             let number = |at: usize| bytes[at..].first_chunk().copied().map(i64::from_le_bytes);
             Some(Entry {
                 key: bytes.first_chunk().copied().filter(|key| *key != DuplicateKey::default()),

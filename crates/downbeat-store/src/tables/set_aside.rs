@@ -17,7 +17,8 @@ pub enum AsideKind {
     /// A Kafka record that is not a CloudEvent, or an event that was damaged in the store.
     Unreadable,
     Expired,
-    /// A filter or a correlation key failed on it, it was over a limit, or it would have closed a loop.
+    /// A filter or a correlation key failed on it, it was over a limit, it would have closed a loop, or it may
+    /// have run before a restore.
     Refused,
     /// One of a sample of the events that matched nothing.
     Unmatched,
@@ -57,6 +58,8 @@ pub struct SetAside {
     /// The event in structured mode, or an unreadable record's value.
     pub body: Vec<u8>,
     pub replayed_at: Option<Time>,
+    /// Set if the schedule had accepted it. Its duplicate key was noted no later, so a later note is of another copy.
+    pub accepted_at: Option<Time>,
 }
 
 impl SetAside {
@@ -73,6 +76,7 @@ impl SetAside {
             reason: storable_reason(reason),
             body,
             replayed_at: None,
+            accepted_at: None,
         }
     }
 
@@ -93,19 +97,30 @@ impl SetAside {
 }
 
 pub fn insert(sql: &mut Sql, records: &[SetAside]) -> Result<()> {
-    let insert = "INSERT INTO set_aside (id, kind, at, id_hash, schedule, schedule_name, origin, reason, body) \
-        {values $1, $2, $3, $4, $5, $6, $7, $8, $9}";
+    let insert = "INSERT INTO set_aside (id, kind, at, id_hash, schedule, schedule_name, origin, reason, body, accepted_at) \
+        {values $1, $2, $3, $4, $5, $6, $7, $8, $9, $10}";
     sql.bulk(
         insert,
         records.iter().map(|record| {
             let SetAside { id, kind, at, id_hash, schedule, .. } = *record;
             let (name, origin) = (record.schedule_name.as_deref(), record.origin.as_deref());
-            params![id, kind.name(), at, id_hash, schedule, name, origin, &*record.reason, &*record.body]
+            params![
+                id,
+                kind.name(),
+                at,
+                id_hash,
+                schedule,
+                name,
+                origin,
+                &*record.reason,
+                &*record.body,
+                record.accepted_at
+            ]
         }),
     )
 }
 
-const COLUMNS: &str = "id, kind, at, id_hash, schedule, schedule_name, origin, reason, body, replayed_at";
+const COLUMNS: &str = "id, kind, at, id_hash, schedule, schedule_name, origin, reason, body, replayed_at, accepted_at";
 
 /// `rest` follows `FROM set_aside`.
 pub fn select(sql: &mut Sql, rest: &str, params: &[Param]) -> Result<Vec<SetAside>> {
@@ -131,5 +146,6 @@ fn read(row: &mut Row) -> Result<SetAside> {
         reason: row.get()?,
         body: row.get()?,
         replayed_at: row.get()?,
+        accepted_at: row.get()?,
     })
 }

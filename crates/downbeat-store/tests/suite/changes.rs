@@ -3,7 +3,7 @@
 use downbeat_core::definition::{ConductorForm, read};
 use downbeat_core::run::RunState;
 use downbeat_store::Refusal;
-use downbeat_store::ledger::{ChangeKind, Save};
+use downbeat_store::ledger::{ApplyOptions, ChangeKind, Save};
 use serde_json::{Value, json};
 
 use crate::world::{World, at, cron, document, times};
@@ -17,14 +17,17 @@ on_both_stores!(
     conductors_save_sets_paused_as_sent_and_keeps_the_block,
     a_refused_request_and_a_dry_run_store_nothing,
     prune_removes_only_its_own_set,
-    only_the_highest_version_is_scheduled,
+    the_version_last_applied_is_scheduled,
     delete_cancels_pending_runs_and_a_new_schedule_starts_afresh,
     a_save_during_a_catchup_neither_drops_nor_changes_its_slots,
 );
 
 fn apply_to_set(world: &mut World, definitions: Value, set: &str, dry_run: bool) -> Vec<(String, ChangeKind)> {
     let parsed = read(&definitions.to_string()).unwrap();
-    let changes = world.node().save(Save::Apply { parsed, set: Some(set.into()), prune: true, dry_run }).unwrap();
+    let changes = world
+        .node()
+        .save(Save::Apply(parsed, ApplyOptions { set: Some(set.into()), prune: true, dry_run, is_serving: false }))
+        .unwrap();
     world.work();
     changes.into_iter().map(|change| (change.name, change.kind)).collect()
 }
@@ -133,7 +136,7 @@ fn prune_removes_only_its_own_set(mut world: World) {
     assert_eq!(world.node().wakes.len(), 3);
 }
 
-fn only_the_highest_version_is_scheduled(mut world: World) {
+fn the_version_last_applied_is_scheduled(mut world: World) {
     world.start("10:00:00");
     let version = |number: &str, every: &str| {
         let mut definition = document("job", json!({ "every": every }), json!({}));
@@ -141,9 +144,10 @@ fn only_the_highest_version_is_scheduled(mut world: World) {
         definition
     };
     assert_eq!(world.apply(json!([version("1.9.0", "PT1M"), version("1.10.0", "PT7M")])), ChangeKind::Superseded);
-    assert_eq!(world.apply(version("1.2.0", "PT2M")), ChangeKind::Superseded);
     world.until("10:08:00");
-    assert_eq!(world.sent_slots(), [at("10:07:00")]);
+    assert_eq!(world.apply(version("1.2.0", "PT2M")), ChangeKind::Updated);
+    world.until("10:11:00");
+    assert_eq!(world.sent_slots(), [at("10:07:00"), at("10:10:00")]);
 }
 
 fn delete_cancels_pending_runs_and_a_new_schedule_starts_afresh(mut world: World) {

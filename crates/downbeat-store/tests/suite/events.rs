@@ -15,9 +15,12 @@ on_both_stores!(
     a_duplicate_starts_nothing_until_the_window_has_passed,
     too_many_keys_shorten_the_window,
     an_expired_event_is_recorded_and_can_be_replayed_once,
+    a_refused_event_runs_once_however_often_it_is_sent_and_replayed,
+    an_expired_event_that_was_sent_again_and_ran_is_not_replayed,
+    an_event_can_be_traced_for_as_long_as_it_waits,
     a_changed_trigger_matches_waiting_events_again,
     an_event_matched_under_old_filters_is_matched_again,
-    pause_counts_events_as_skipped_and_delete_drops_what_waits,
+    a_pause_can_skip_events_and_delete_drops_what_waits,
     debounce_and_batch_survive_a_restart,
     past_the_limit_the_oldest_waiting_events_are_set_aside,
     one_run_starts_another_but_never_itself,
@@ -49,7 +52,7 @@ pub fn aside(world: &mut World, kind: AsideKind) -> Vec<SetAside> {
     world.node().store.read(|reader| reader.set_aside_page(Some(kind), &Default::default(), None, 100)).unwrap().items
 }
 
-fn fates(world: &mut World, id: &str) -> Vec<Fate> {
+pub fn fates(world: &mut World, id: &str) -> Vec<Fate> {
     world
         .node()
         .store
@@ -117,6 +120,65 @@ fn an_expired_event_is_recorded_and_can_be_replayed_once(mut world: World) {
     assert_eq!(started(&world), [["paid-1", "shipped-1"]]);
 }
 
+pub fn replay_all(world: &mut World, kind: AsideKind) {
+    for record in aside(world, kind).into_iter().rev().filter(|record| record.replayed_at.is_none()) {
+        world.change(|ledger| ledger.replay_event("test", record.id, None)).unwrap();
+    }
+}
+
+/// Lets the duplicate window pass, and the journal with it.
+pub fn outlast_the_window(world: &mut World) {
+    world.pass(Duration::from_hours(25));
+    (0..2).for_each(|_| (world.pass(Duration::from_secs(10)), world.prune()).1);
+    assert_eq!(world.database.count("journal"), 0);
+}
+
+fn a_refused_event_runs_once_however_often_it_is_sent_and_replayed(mut world: World) {
+    let keyed_by = |key| document("each", json!({ "on": { "one": side("paid", key) } }), json!({}));
+    world.start("10:00:00");
+    world.apply(keyed_by("order"));
+    world.publish(&[half("paid", 1)]);
+    world.apply(keyed_by("missing"));
+    (0..2).for_each(|_| world.publish(&[half("paid", 1), half("paid", 2), half("paid", 3)]));
+    replay_all(&mut world, AsideKind::Refused);
+    assert_eq!(aside(&mut world, AsideKind::Refused).len(), 12);
+
+    world.apply(keyed_by("order"));
+    world.publish(&[half("paid", 2)]);
+    replay_all(&mut world, AsideKind::Refused);
+    world.start("10:01:00");
+    world.publish(&[half("paid", 3)]);
+    assert_eq!(started(&world), [["paid-1"], ["paid-2"], ["paid-3"]]);
+}
+
+fn an_expired_event_that_was_sent_again_and_ran_is_not_replayed(mut world: World) {
+    world.start("10:00:00");
+    world.apply(join("order", json!({ "events": { "expire": "PT1H" } })));
+    world.publish(&[half("paid", 1), half("paid", 2)]);
+    outlast_the_window(&mut world);
+    world.publish(&[half("paid", 1), half("shipped", 1)]);
+    replay_all(&mut world, AsideKind::Expired);
+    world.start("2027-03-02T11:10:00Z");
+    world.publish(&[half("paid", 2)]);
+    assert_eq!(fates(&mut world, "paid-1"), [Fate::Started, Fate::Duplicate]);
+    assert_eq!(fates(&mut world, "paid-2"), [Fate::Waiting, Fate::Duplicate]);
+}
+
+fn an_event_can_be_traced_for_as_long_as_it_waits(mut world: World) {
+    world.start("10:00:00");
+    world.apply(join("order", json!({})));
+    world.publish(&[half("paid", 1), half("paid", 2)]);
+    assert_eq!(fates(&mut world, "paid-1"), [Fate::Waiting]);
+    outlast_the_window(&mut world);
+    // As format 1 stored it.
+    world.database.sql("UPDATE waiting SET id_hash = NULL WHERE event LIKE '%paid-2%'");
+    for id in ["paid-1", "paid-2"] {
+        let (trace, _) = world.node().store.read(|reader| reader.trace(id, None)).unwrap();
+        assert_eq!(Vec::from_iter(trace.iter().map(|entry| entry.waiting.as_ref().unwrap().event.id())), [id]);
+    }
+    assert!(world.node().store.read(|reader| reader.trace("paid-1", Some("/other"))).unwrap().0.is_empty());
+}
+
 fn a_changed_trigger_matches_waiting_events_again(mut world: World) {
     world.start("10:00:00");
     world.apply(join("order", json!({})));
@@ -137,9 +199,9 @@ fn an_event_matched_under_old_filters_is_matched_again(mut world: World) {
     assert_eq!(started(&world), [["paid-1"]]);
 }
 
-fn pause_counts_events_as_skipped_and_delete_drops_what_waits(mut world: World) {
+fn a_pause_can_skip_events_and_delete_drops_what_waits(mut world: World) {
     world.start("10:00:00");
-    world.apply(join("order", json!({})));
+    world.apply(join("order", json!({ "events": { "whilePaused": "skip" } })));
     world.publish(&[half("paid", 1), half("paid", 2)]);
     world.set_paused("test.join", true);
     world.publish(&[half("shipped", 1)]);

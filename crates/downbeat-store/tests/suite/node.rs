@@ -120,7 +120,7 @@ impl TestNode {
 
     pub fn apply(&mut self, text: &str) -> Result<Vec<Change>, Refusal> {
         let parsed = downbeat_core::definition::read(text).map_err(Refusal::Invalid)?;
-        self.save(Save::Apply { parsed, set: None, prune: false, dry_run: false })
+        self.save(Save::Apply(parsed, Default::default()))
     }
 
     pub fn batch(&self, events: &[Event]) -> Batch {

@@ -164,7 +164,7 @@ fn a_takeover_runs_each_slot_after_the_last_one_elsewhere(mut world: World) {
         let mut paused = cron(name, "0 * * * * *", json!({}));
         paused["paused"] = true.into();
         world.apply(paused);
-        world.change(|ledger| ledger.take_over("test", name, at(last_slot))).unwrap();
+        world.change(|ledger| ledger.resume("test", name, Some(at(last_slot)), false)).unwrap();
     }
     world.until("10:04:30");
     assert_eq!(world.sent_slots(), times(&["10:01:00", "10:02:00", "10:03:00", "10:04:00", "10:04:00"]));
@@ -194,8 +194,9 @@ fn a_one_off_runs_once_and_a_manual_schedule_never(mut world: World) {
     world.start("12:00:00");
     assert_eq!(
         world.runs().iter().map(|run| (run.cause, run.scheduled_at)).collect::<Vec<_>>(),
-        [(Cause::At, at("10:30:00"))]
+        [(Cause::At, at("09:00:00")), (Cause::At, at("10:30:00"))]
     );
+    assert_eq!(world.states(), [RunState::Missed, RunState::Succeeded]);
 }
 
 fn a_callback_may_beat_the_reply_and_the_first_ending_wins(mut world: World) {

@@ -33,7 +33,7 @@ pub async fn apply_definitions(
 ) -> Reply<Applied> {
     // A bare `?dryRun` is refused here; to drop it as empty would apply for real.
     let ApplyQuery { dry_run, set, prune } = parse_query(request.query_string())?;
-    let options = ApplyOptions { set: set.filter(|set| !set.is_empty()), prune, dry_run };
+    let options = ApplyOptions { set: set.filter(|set| !set.is_empty()), prune, dry_run, is_serving: false };
     let bytes = read_bytes(&request, body.into_inner(), MAX_APPLY_BYTES).await?;
     let parsed = web::block(move || {
         let text =

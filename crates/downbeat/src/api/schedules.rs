@@ -76,11 +76,8 @@ pub async fn resume_schedule(
 ) -> Reply<ScheduleDetail> {
     admin.check(&name)?;
     let (actor, resumed) = (admin.actor(), name.clone());
-    let change = app.engine.change(move |ledger| match body.0.after {
-        Some(last_slot) => ledger.take_over(&actor, &resumed, last_slot),
-        None => ledger.set_paused(&actor, &[resumed], false, None)?.remove(0),
-    });
-    change.await?;
+    let ResumeRequest { after, discard } = body.0;
+    app.engine.change(move |ledger| ledger.resume(&actor, &resumed, after, discard)).await?;
     get_schedule(admin.0, app, name).await
 }
 

@@ -97,7 +97,7 @@ fn print(Applied { dry_run, changes }: &Applied) {
         totals.extend((!of_kind.is_empty()).then(|| format!("{} {word}", of_kind.len())));
         for change in of_kind.into_iter().filter(|_| kind != ChangeKind::Unchanged) {
             let remark = match kind {
-                ChangeKind::Superseded => " (a higher version is in force)",
+                ChangeKind::Superseded => " (a higher version came with it)",
                 _ if change.calendar => " (calendar)",
                 _ => "",
             };

@@ -8,7 +8,7 @@ use super::page::{Reply, go_to, schedule_path};
 use super::times;
 use crate::access::Admin;
 use crate::api::request::{Body, Query};
-use crate::api::views::{BackfillRequest, PauseRequest};
+use crate::api::views::{BackfillRequest, PauseRequest, ResumeRequest};
 use crate::api::{events, runs, schedules, timetable};
 use crate::app::App;
 
@@ -33,8 +33,8 @@ pub async fn pause(admin: Admin, app: Data<App>, name: Path<String>, form: Form<
     go_to(schedule_path(&paused.summary.name))
 }
 
-pub async fn resume(admin: Admin, app: Data<App>, name: Path<String>) -> Reply {
-    go_to(schedule_path(&schedules::resume_schedule(admin, app, name, Body(Default::default())).await?.summary.name))
+pub async fn resume(admin: Admin, app: Data<App>, name: Path<String>, form: Form<ResumeRequest>) -> Reply {
+    go_to(schedule_path(&schedules::resume_schedule(admin, app, name, Body(form.0)).await?.summary.name))
 }
 
 pub async fn run(admin: Admin, app: Data<App>, name: Path<String>) -> Reply {

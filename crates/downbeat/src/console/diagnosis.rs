@@ -32,6 +32,11 @@ pub fn of_schedule(
         let ahead = format!("/runs/{}", standing.state.extra.running[0]);
         findings.push(finding.because("Runs take turns, and one has not ended.").see("See that run", ahead));
     }
+    if view.kept_starts > 0 {
+        let detail = if view.paused { "They go in order when it is resumed." } else { "They are going in order." };
+        findings
+            .push(Tone::Warn.says(format!("{} kept from a pause", counted(view.kept_starts, "start"))).because(detail));
+    }
     if findings.is_empty() {
         findings.push(Tone::Calm.says("It has not run yet").at("the first slot is", view.next_run_at));
     }

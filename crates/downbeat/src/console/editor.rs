@@ -186,7 +186,7 @@ impl Preview {
             ChangeKind::Created => (Tone::Good, "will be created"),
             ChangeKind::Updated => (Tone::Busy, "will be updated"),
             ChangeKind::Unchanged => (Tone::Calm, "no change"),
-            ChangeKind::Superseded => (Tone::Warn, "ignored: there is a higher version"),
+            ChangeKind::Superseded => (Tone::Warn, "ignored: a higher version comes with it"),
             ChangeKind::Deleted => (Tone::Bad, "will be deleted"),
         }
     }

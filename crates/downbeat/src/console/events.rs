@@ -59,7 +59,11 @@ fn explain(outcome: &EventOutcome) -> (Tone, String) {
         (Fate::Waiting, None) => (Tone::Calm, "it matched, and began to wait."),
         (Fate::Started, _) => (Tone::Good, "it became part of a run."),
         (Fate::Duplicate, _) => (Tone::Calm, "the same event had already arrived."),
-        (Fate::Skipped, _) => (Tone::Warn, "the schedule was paused, or outside its start and end times."),
+        (Fate::Skipped, _) => {
+            (Tone::Warn, "the schedule was outside its start and end times, or skips events while paused.")
+        }
+        (Fate::Kept, _) => (Tone::Warn, "its start was kept until the schedule is resumed."),
+        (Fate::Discarded, _) => (Tone::Warn, "its kept start was dropped."),
         (Fate::Superseded, _) => (Tone::Calm, "a later event took its place in a debounce."),
         (Fate::Closed, _) => (Tone::Good, "it closed a collection."),
     };

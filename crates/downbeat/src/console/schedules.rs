@@ -6,7 +6,7 @@ use actix_web::web;
 use askama::Template;
 use downbeat_core::run::RunState;
 use downbeat_core::run_id::RunId;
-use downbeat_core::schedule::{Catchup, Overlap, Revision};
+use downbeat_core::schedule::{Catchup, Overlap, Revision, Timer};
 use downbeat_engine::store::Refusal;
 use downbeat_engine::store::query::{AuditEntry, RunFilter, ScheduleFilter};
 
@@ -147,6 +147,9 @@ impl SchedulePage {
         let (view, schedule) = (&self.detail.summary, &self.revision.schedule);
         let policies = &schedule.policies;
         let catchup = match policies.catchup {
+            _ if policies.one_off_runs_late && matches!(*schedule.timers, [Timer::At(_)]) => {
+                "It runs however late".into()
+            }
             Catchup::None => format!("The newest slot runs if under {} late", length(policies.grace)),
             Catchup::Latest => "The newest slot runs".into(),
             Catchup::All => "Every slot runs".into(),

@@ -33,6 +33,8 @@ pub struct Listener {
 #[derive(Clone, Debug)]
 pub struct Prepared {
     pub event: Event,
+    /// When it counts as having arrived, if that is before the store was restored from a backup.
+    pub arrived_at: Option<Time>,
     pub(super) version: i64,
     pub(super) fingerprint: [u8; 16],
     pub(super) identity: Identity,
@@ -75,7 +77,7 @@ impl Filters {
         let matches = self.matcher.matches(&event);
         let (fingerprint, identity) =
             if matches.is_empty() { Default::default() } else { (event.fingerprint(), Identity::of(&event)) };
-        Prepared { event, version: self.version, fingerprint, identity, matches }
+        Prepared { event, arrived_at: None, version: self.version, fingerprint, identity, matches }
     }
 
     /// Whether any schedule starts on events about Downbeat's own runs.

@@ -10,9 +10,9 @@ use downbeat_core::key::{RevisionId, ScheduleKey, Shard};
 use downbeat_core::on::{Outcome, Pool};
 use rustc_hash::FxHashMap;
 
-use super::filters::{Filters, Listener};
+use super::filters::{Filters, Listener, Prepared};
 use super::recent::Recent;
-use super::round::Round;
+use super::round::{Past, Round};
 use super::seen::Seen;
 use crate::error::Result;
 use crate::ledger::books::{Books, LedgerSettings};
@@ -21,7 +21,6 @@ use crate::ledger::mail::{Mail, MailedMatch};
 use crate::ledger::work::Work;
 use crate::sql::{Cell, Sql, params};
 use crate::tables::journal::{DuplicateKey, Entry};
-use crate::tables::set_aside::SetAside;
 
 const ROWS_PER_PAGE: usize = 5000;
 
@@ -90,9 +89,9 @@ impl Joins {
         self.deadlines.iter().take_while(move |&&(at, ..)| at <= now).map(|&(_, shard, key)| (shard, key))
     }
 
-    /// Returns false for a duplicate.
-    pub(super) fn note_key(&mut self, key: DuplicateKey, now: Time) -> bool {
-        let is_new = self.seen.insert(key, now);
+    /// Returns false for a duplicate. The note that was made when the event was accepted at `accepted_at` is its own.
+    pub(super) fn note_key(&mut self, key: DuplicateKey, now: Time, accepted_at: Option<Time>) -> bool {
+        let is_new = self.seen.insert(key, now, accepted_at);
         if is_new {
             self.unconfirmed_keys.push(key);
         }
@@ -179,7 +178,7 @@ impl Joins {
                 let (id, at) = (row.get::<i64>()?, row.get()?);
                 if let Cell::Bytes(entries) = row.cell()? {
                     for key in Entry::all_in(entries).filter(&wanted).filter_map(|entry| entry.key) {
-                        self.seen.insert(key, at);
+                        self.seen.load(key, at);
                     }
                 }
                 Ok(id)
@@ -212,20 +211,28 @@ impl Joins {
         }
     }
 
-    pub fn take_mail(&mut self, work: &mut Work, mail: &Mail, damaged: Vec<SetAside>) -> Result<()> {
-        let filters = work.books.filters.clone();
+    /// Each of `mail` comes with the time at which it was sent.
+    pub fn take_mail<'m>(&mut self, work: &mut Work, mail: impl Iterator<Item = (Time, &'m Mail)>) -> Result<()> {
+        let (filters, restored_at) = (work.books.filters.clone(), work.books.restored_at);
         let mut round = Round::new(work, self);
-        for MailedMatch { schedule, event, accepted_at } in &mail.matches {
-            if let Some(event) = round.read_or_set_aside("the inbox", event.get().as_bytes()) {
-                round.take_for(*schedule, event, *accepted_at);
+        for (sent_at, mail) in mail {
+            let before_restore = Some(sent_at).filter(|&at| at < restored_at);
+            for MailedMatch { schedule, event, accepted_at, replayed, arrived_at } in &mail.matches {
+                if let Some(event) = round.read_or_set_aside("the inbox", event.get().as_bytes()) {
+                    let arrived_at = arrived_at.or(before_restore);
+                    round.take_for(
+                        *schedule,
+                        event,
+                        Past { accepted_at: *accepted_at, replayed: *replayed, arrived_at },
+                    );
+                }
+            }
+            for json in &mail.events {
+                if let Some(event) = round.read_or_set_aside("emit", json.as_bytes()) {
+                    round.take(&Prepared { arrived_at: before_restore, ..filters.prepare(event) });
+                }
             }
         }
-        for json in &mail.events {
-            if let Some(event) = round.read_or_set_aside("emit", json.as_bytes()) {
-                round.take(&filters.prepare(event));
-            }
-        }
-        damaged.into_iter().for_each(|record| round.set_aside(record));
         round.finish()
     }
 }

@@ -4,6 +4,7 @@
 mod filters;
 mod joins;
 mod recent;
+mod records;
 mod round;
 mod seen;
 
@@ -18,8 +19,9 @@ use serde_json::value::RawValue;
 
 pub use self::filters::{Filters, Prepared};
 pub use self::joins::Joins;
-use self::round::Round;
-pub use self::round::stored_event;
+pub use self::records::EventRecords;
+use self::round::{Past, Round};
+pub use self::round::{event_run, stored_event};
 use super::mail::MailedMatch;
 use super::work::Work;
 use super::{Ledger, Mode};
@@ -63,16 +65,16 @@ impl Ledger {
     pub fn intake(&mut self, batches: &[impl Borrow<Batch>]) -> Result<()> {
         let batches = || batches.iter().map(Borrow::<Batch>::borrow);
         self.fire(|work, joins| {
-            let mut round = Round::new(work, joins);
             for batch in batches() {
-                batch.events.iter().for_each(|prepared| round.take(prepared));
                 for Unreadable { origin, reason, body } in &batch.unreadable {
-                    round.set_aside(SetAside::unreadable(origin, reason, body.clone()));
+                    work.set_aside(SetAside::unreadable(origin, reason, body.clone()));
                 }
                 for Gap { origin, reason } in &batch.gaps {
-                    round.set_aside(SetAside::record(AsideKind::Gap, Some(origin), reason, Vec::new()));
+                    work.set_aside(SetAside::record(AsideKind::Gap, Some(origin), reason, Vec::new()));
                 }
             }
+            let mut round = Round::new(work, joins);
+            batches().flat_map(|batch| &batch.events).for_each(|prepared| round.take(prepared));
             round.finish()?;
             batches().try_for_each(|batch| work.store_positions(batch))
         })
@@ -116,11 +118,15 @@ impl Ledger {
                 record.schedule_name.as_deref().unwrap_or_default(),
                 Some(event.id().to_owned()),
             );
-            let (filters, now) = (work.books.filters.clone(), work.now);
+            // A correction is another event, which the schedule has not accepted before.
+            let is_same =
+                Event::from_json(&record.body).is_ok_and(|stored| stored.fingerprint() == event.fingerprint());
+            let past = Past { accepted_at: record.accepted_at.filter(|_| is_same), replayed: true, arrived_at: None };
+            let filters = work.books.filters.clone();
             let mut round = Round::new(work, joins);
             match record.schedule {
-                // Other schedules had the event the first time, and this one's duplicate key must not stop it now.
-                Some(key) if filters.listener(key).is_some() => round.take_for(key, event, Some(now)),
+                // Other schedules had the event the first time.
+                Some(key) if filters.listener(key).is_some() => round.take_for(key, event, past),
                 Some(_) => return Err(Refusal::Conflict("its schedule is gone, or no longer starts on events".into())),
                 None => round.take(&filters.prepare(event)),
             }
@@ -156,8 +162,8 @@ impl Work<'_> {
 }
 
 impl MailedMatch {
-    fn new(schedule: ScheduleKey, event: &Event, accepted_at: Option<Time>) -> MailedMatch {
+    fn new(schedule: ScheduleKey, event: &Event, Past { accepted_at, replayed, arrived_at }: Past) -> MailedMatch {
         let event = RawValue::from_string(event.json().to_owned()).expect("an event's structured form is JSON");
-        MailedMatch { schedule, event, accepted_at }
+        MailedMatch { schedule, event, accepted_at, replayed, arrived_at }
     }
 }

@@ -1,6 +1,7 @@
 //! The duplicate keys of a node's recent events. They live in memory, and the journal can give them all again.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use downbeat_core::Time;
@@ -46,28 +47,48 @@ impl Default for Seen {
 }
 
 impl Seen {
-    /// Returns false if the key was there already.
-    pub fn insert(&mut self, key: DuplicateKey, at: Time) -> bool {
-        let (at, mut is_new) = (second(at).max(self.horizon), false);
-        let known = self.parts[usize::from(key[0])].entry(key).or_insert_with(|| {
-            is_new = true;
-            at
-        });
-        if is_new || *known < self.horizon {
-            *known = at;
-            *self.arrivals.entry(at).or_default() += 1;
-            self.count += 1;
-            return true;
+    /// Returns false if the key was there already, unless it has not been noted since `accepted_at`.
+    pub fn insert(&mut self, key: DuplicateKey, at: Time, accepted_at: Option<Time>) -> bool {
+        // A key is noted under the horizon if that is later, and the horizon can be a second ahead.
+        let counts_from = accepted_at.map_or(0, |at| second(at).saturating_add(2)).max(self.horizon);
+        let at = second(at).max(self.horizon);
+        self.note(key, at, counts_from)
+    }
+
+    /// For a key from the journal, which may have it more than once.
+    pub fn load(&mut self, key: DuplicateKey, at: Time) {
+        if second(at) >= self.horizon {
+            self.note(key, second(at), second(at));
         }
-        false
+    }
+
+    /// Returns false, and changes nothing, if the key was noted at `counts_from` or later.
+    fn note(&mut self, key: DuplicateKey, at: Second, counts_from: Second) -> bool {
+        let earlier = match self.parts[usize::from(key[0])].entry(key) {
+            Entry::Occupied(known) if *known.get() >= counts_from => return false,
+            Entry::Occupied(mut known) => Some(known.insert(at)),
+            Entry::Vacant(place) => {
+                place.insert(at);
+                None
+            }
+        };
+        self.uncount(earlier);
+        *self.arrivals.entry(at).or_default() += 1;
+        self.count += 1;
+        true
+    }
+
+    fn uncount(&mut self, at: Option<Second>) {
+        if let Some(count) = at.and_then(|at| self.arrivals.get_mut(&at)) {
+            *count -= 1;
+            self.count -= 1;
+        }
     }
 
     /// Takes back a key whose transaction did not commit.
     pub fn remove(&mut self, key: &DuplicateKey) {
-        if let Some(count) = self.parts[usize::from(key[0])].remove(key).and_then(|at| self.arrivals.get_mut(&at)) {
-            *count -= 1;
-            self.count -= 1;
-        }
+        let at = self.parts[usize::from(key[0])].remove(key);
+        self.uncount(at);
     }
 
     /// Lets go of the oldest keys, and returns the time before which none counts.

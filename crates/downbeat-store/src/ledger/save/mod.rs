@@ -22,9 +22,19 @@ pub struct SaveRequest {
 
 pub enum Save {
     /// Files. An unchanged source does nothing, and the pause state changes only if a file's own `paused` did.
-    Apply { parsed: Parsed, set: Option<String>, prune: bool, dry_run: bool },
+    Apply(Parsed, ApplyOptions),
     /// Conductor's save: `paused` is set as sent, and a stored `downbeat` block stays unless one is sent.
     Upsert(Box<ConductorForm>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ApplyOptions {
+    pub set: Option<String>,
+    /// Deletes the set's members that are not applied.
+    pub prune: bool,
+    pub dry_run: bool,
+    /// These are the files that a node applies each time it starts.
+    pub is_serving: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -33,7 +43,7 @@ pub enum ChangeKind {
     Created,
     Updated,
     Unchanged,
-    /// A higher version of the document is stored, or came in the same request.
+    /// A higher version of the document came in the same request, or another was applied since `serve` applied this.
     Superseded,
     Deleted,
 }
@@ -62,7 +72,7 @@ pub struct Diff {
 impl SaveRequest {
     /// Whether it may share a transaction with other requests.
     pub fn can_share(&self) -> bool {
-        !matches!(self.save, Save::Apply { prune: true, .. } | Save::Apply { dry_run: true, .. })
+        !matches!(&self.save, Save::Apply(_, options) if options.prune || options.dry_run)
     }
 
     pub fn weight(&self) -> usize {
@@ -71,9 +81,7 @@ impl SaveRequest {
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
         match &self.save {
-            Save::Apply { parsed, .. } => {
-                Box::new(parsed.definitions.iter().map(|definition| &*definition.schedule.name))
-            }
+            Save::Apply(parsed, _) => Box::new(parsed.definitions.iter().map(|definition| &*definition.schedule.name)),
             Save::Upsert(form) => Box::new(Some(form.name()).filter(|name| !name.contains('\0')).into_iter()),
         }
     }
@@ -88,7 +96,7 @@ impl Change {
 impl Ledger {
     /// One transaction for all of `requests`, which must be a single one or all [`SaveRequest::can_share`].
     pub fn save(&mut self, requests: &[SaveRequest]) -> Vec<Result<Vec<Change>, Refusal>> {
-        let dry_run = matches!(requests, [SaveRequest { save: Save::Apply { dry_run: true, .. }, .. }]);
+        let dry_run = matches!(requests, [SaveRequest { save: Save::Apply(_, options), .. }] if options.dry_run);
         let results = self.write(if dry_run { Mode::Rehearsing } else { Mode::Changing }, |work, _| {
             let mut saving = Saving::begin(work, requests, dry_run)?;
             let mut results = Vec::with_capacity(requests.len());
@@ -100,7 +108,7 @@ impl Ledger {
             }
             saving.write()?;
             if let (
-                [SaveRequest { actor, save: Save::Apply { parsed, set: Some(set), prune: true, .. } }],
+                [SaveRequest { actor, save: Save::Apply(parsed, ApplyOptions { set: Some(set), prune: true, .. }) }],
                 [Ok(changes)],
             ) = (requests, &mut results[..])
             {

@@ -17,6 +17,9 @@ impl Work<'_> {
     pub fn replace_revision(&mut self, revision: Arc<Revision>) -> Result<Arc<Revision>> {
         let key = revision.key;
         self.decide(key, |decider| decider.settle_fully())?;
+        if self.accounts[&key].standing.revision.schedule.one_off() != revision.schedule.one_off() {
+            self.remember_one_off(key)?;
+        }
         let account = self.accounts.get_mut(&key).expect("the caller saw that it is open");
         let old = std::mem::replace(&mut account.standing.revision, revision.clone());
         account.older.push(old.clone());

@@ -1,6 +1,7 @@
 //! Compares each definition with what is stored, and makes a revision of those that differ.
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use downbeat_core::calendar::Calendar;
@@ -10,8 +11,9 @@ use downbeat_core::schedule::{Revision, Timer};
 use downbeat_core::{Invalid, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Change, ChangeKind, Diff, Save, SaveRequest};
+use super::{ApplyOptions, Change, ChangeKind, Diff, Save, SaveRequest};
 use crate::error::{Refusal, Result};
 use crate::ledger::Tag;
 use crate::ledger::work::{Account, Work};
@@ -21,6 +23,8 @@ use crate::tables::schedules::Standing;
 
 const PREVIEWED_SLOTS: usize = 3;
 const MOST_REFUSALS: usize = 100;
+/// In `names.served`, for a name that was saved under format 1.
+const SERVED_UNKNOWN: i64 = 0;
 
 /// A name's row, with its current definition.
 #[derive(Clone)]
@@ -32,8 +36,16 @@ struct Named {
     tags: Vec<Tag>,
     created_at: Time,
     updated_at: Time,
+    /// A hash of the source that `serve` last applied.
+    served: Option<i64>,
     /// Its row is to be written.
     dirty: bool,
+}
+
+impl Named {
+    fn source(&self) -> &String {
+        self.source.as_ref().unwrap_or(&self.json)
+    }
 }
 
 /// The saves of one transaction. Their rows are gathered, and written together by [`Saving::write`].
@@ -44,6 +56,8 @@ pub struct Saving<'w, 'a> {
     next_serial: i64,
     revisions: Vec<(Arc<Revision>, String, Option<String>)>,
     retired: Vec<RevisionId>,
+    /// Those of the request in hand.
+    past_one_offs: BTreeSet<(String, Time)>,
     filters_changed: bool,
 }
 
@@ -60,13 +74,13 @@ impl<'w, 'a> Saving<'w, 'a> {
         let next_serial = work.take_serials(names.len() + requests.len())?;
         names.sort_unstable();
         names.dedup();
-        let select = "SELECT n.name, n.schedule, n.set_name, r.json, r.source, n.tags, n.created_at, n.updated_at \
+        let select = "SELECT n.name, n.schedule, n.set_name, r.json, r.source, n.tags, n.created_at, n.updated_at, n.served \
             FROM names n JOIN schedules s ON s.key = n.schedule \
             JOIN revisions r ON r.id = s.revision {and rows} WHERE n.name = $1";
         let named = work.sql.bulk_query(select, names.into_iter().map(|name| params![name]), |row| {
             let (name, key, set, json, source) = (row.get()?, row.get()?, row.get()?, row.get()?, row.get()?);
             let (tags, created_at, updated_at) = (row.json()?.unwrap_or_default(), row.get()?, row.get()?);
-            Ok((name, Named { key, set, json, source, tags, created_at, updated_at, dirty: false }))
+            Ok((name, Named { key, set, json, source, tags, created_at, updated_at, served: row.get()?, dirty: false }))
         })?;
         work.open(named.iter().map(|(_, named)| named.key))?;
         Ok(Saving {
@@ -76,6 +90,7 @@ impl<'w, 'a> Saving<'w, 'a> {
             next_serial,
             revisions: Vec::new(),
             retired: Vec::new(),
+            past_one_offs: BTreeSet::new(),
             filters_changed: false,
         })
     }
@@ -85,6 +100,7 @@ impl<'w, 'a> Saving<'w, 'a> {
             Save::Upsert(form) => {
                 let definition = self.over_stored(form)?;
                 self.check_calendars(std::slice::from_ref(&definition), &[])?;
+                self.past_one_offs = self.work.past_one_offs(std::slice::from_ref(&definition))?;
                 let change = self.put(actor, &definition, None, Pausing::AsSent(form.paused_reason.as_deref()))?;
                 let Named { key, set, json, source, tags, created_at, updated_at, .. } =
                     self.named[&change.name].clone();
@@ -92,8 +108,9 @@ impl<'w, 'a> Saving<'w, 'a> {
                 let saved = StoredSchedule { standing, json, source, set, tags, created_at, updated_at };
                 Ok(vec![Change { saved: Some(Box::new(saved)), ..change }])
             }
-            Save::Apply { parsed: Parsed { definitions, calendars }, set, .. } => {
+            Save::Apply(Parsed { definitions, calendars }, ApplyOptions { set, is_serving, .. }) => {
                 self.check_calendars(definitions, calendars)?;
+                self.past_one_offs = self.work.past_one_offs(definitions)?;
                 let mut changes = Vec::with_capacity(definitions.len() + calendars.len());
                 for calendar in calendars {
                     changes.push(self.work.put_calendar(actor, calendar, set.as_deref())?);
@@ -105,8 +122,10 @@ impl<'w, 'a> Saving<'w, 'a> {
                 }
                 for definition in definitions {
                     let (name, version) = (&definition.schedule.name, definition.version.as_ref());
-                    if version.is_some_and(|version| version < highest[name] || self.has_higher(name, version)) {
+                    if version.is_some_and(|version| version < highest[name]) {
                         changes.push(Change::new(name, ChangeKind::Superseded));
+                    } else if *is_serving {
+                        changes.push(self.serve(actor, definition)?);
                     } else {
                         changes.push(self.put(actor, definition, set.as_deref(), Pausing::IfFileChanged)?);
                     }
@@ -120,9 +139,27 @@ impl<'w, 'a> Saving<'w, 'a> {
         serde_json::from_str(&self.named.get(name)?.json).ok()
     }
 
-    fn has_higher(&self, name: &str, version: &semver::Version) -> bool {
-        let stored = self.stored(name).and_then(|stored| Definition::from_value(stored).ok());
-        stored.and_then(|stored| stored.version).is_some_and(|stored| stored > *version)
+    /// A restart with the same files must not undo a version that was applied in the meantime.
+    fn serve(&mut self, actor: &str, definition: &Definition) -> Result<Change> {
+        let (name, hash) = (&*definition.schedule.name, xxh3_64(definition.source.as_bytes()).cast_signed());
+        let order = || {
+            let scheduled = Definition::from_value(self.stored(name)?).ok()?.version?;
+            Some(scheduled.cmp_precedence(definition.version.as_ref()?))
+        };
+        let is_readable = |named: &Named| self.work.accounts.contains_key(&named.key);
+        let is_superseded =
+            match self.named.get(name).filter(|named| is_readable(named) && *named.source() != definition.source) {
+                Some(named) if named.served == Some(hash) => order().is_some_and(Ordering::is_ne),
+                Some(named) if named.served == Some(SERVED_UNKNOWN) => order().is_some_and(Ordering::is_gt),
+                _ => false,
+            };
+        let change = match is_superseded {
+            true => Change::new(name, ChangeKind::Superseded),
+            false => self.put(actor, definition, None, Pausing::IfFileChanged)?,
+        };
+        let named = self.named.get_mut(name).expect("it was there, or has just been added");
+        named.dirty |= named.served.replace(hash) != Some(hash);
+        Ok(change)
     }
 
     /// Reading a schedule and saving it again changes nothing, whatever the client added or dropped on the way.
@@ -139,7 +176,7 @@ impl<'w, 'a> Saving<'w, 'a> {
         let form = form.clone().saved_over(&stored);
         let mut definition = form.definition()?;
         if form.differs_only_in_pause(&stored) {
-            definition.source.clone_from(named.source.as_ref().unwrap_or(&named.json));
+            definition.source.clone_from(named.source());
         }
         Ok(definition)
     }
@@ -162,7 +199,7 @@ impl<'w, 'a> Saving<'w, 'a> {
 
     fn put(&mut self, actor: &str, definition: &Definition, set: Option<&str>, pausing: Pausing) -> Result<Change> {
         let name = &*definition.schedule.name;
-        let before = self.named.get(name).map(|named| (named.key, named.source.as_ref().unwrap_or(&named.json)));
+        let before = self.named.get(name).map(|named| (named.key, named.source()));
         let kind = match before {
             None => ChangeKind::Created,
             Some((_, source)) if *source == definition.source => ChangeKind::Unchanged,
@@ -192,6 +229,7 @@ impl<'w, 'a> Saving<'w, 'a> {
         let named = self.named.get_mut(name).expect("it was there, or has just been added");
         if set.is_some() && named.set.as_deref() != set {
             named.set = set.map(str::to_owned);
+            named.updated_at = self.work.now;
             named.dirty = true;
         }
         if let Some(diff) = &mut diff {
@@ -214,9 +252,11 @@ impl<'w, 'a> Saving<'w, 'a> {
         let key = key.unwrap_or(ScheduleKey(id.0));
         let revision = Arc::new(Revision { id, key, schedule });
         self.filters_changed |= revision.schedule.on.is_some();
-        let is_open = self.work.accounts.contains_key(&key);
-        if is_open {
+        // Nothing is known of a definition that could no longer be read, so its one-off counts as accounted for.
+        let mut is_new_one_off = is_new;
+        if self.work.accounts.contains_key(&key) {
             let old = self.work.replace_revision(revision.clone())?;
+            is_new_one_off = old.schedule.one_off() != revision.schedule.one_off();
             self.filters_changed |= old.schedule.on.is_some();
             self.retired.push(old.id);
         } else {
@@ -226,15 +266,28 @@ impl<'w, 'a> Saving<'w, 'a> {
             self.work.schedules_added += i64::from(is_new);
             self.work.decide(key, |decider| decider.activate())?;
         }
+        if let Some(at) = revision.schedule.one_off().filter(|&at| is_new_one_off && at <= self.work.now)
+            && !self.past_one_offs.contains(&(revision.schedule.name.to_string(), at))
+        {
+            self.work.decide(key, |decider| decider.admit_past_one_off(at))?;
+        }
         let json = &definition.json;
         let source = (definition.source != *json).then(|| definition.source.clone());
         let (old, updated_at) = (self.named.remove(&*revision.schedule.name), self.work.now);
-        let (set, tags, created_at) =
-            old.map_or((None, Vec::new(), updated_at), |old| (old.set, old.tags, old.created_at));
-        self.named.insert(
-            revision.schedule.name.to_string(),
-            Named { key, set, json: json.clone(), source: source.clone(), tags, created_at, updated_at, dirty: true },
-        );
+        let (set, tags, created_at, served) =
+            old.map_or((None, Vec::new(), updated_at, None), |old| (old.set, old.tags, old.created_at, old.served));
+        let named = Named {
+            key,
+            set,
+            json: json.clone(),
+            source: source.clone(),
+            tags,
+            created_at,
+            updated_at,
+            served,
+            dirty: true,
+        };
+        self.named.insert(revision.schedule.name.to_string(), named);
         self.revisions.push((revision, json.clone(), source));
         Ok(key)
     }
@@ -251,13 +304,15 @@ impl<'w, 'a> Saving<'w, 'a> {
     fn will_never_fire(&self, key: ScheduleKey) -> bool {
         let Standing { revision, state } = &self.work.accounts[&key].standing;
         let can_run_out = revision.schedule.end.is_some() || matches!(&*revision.schedule.timers, [Timer::At(_)]);
+        let runs_late = revision.schedule.one_off().is_some_and(|at| state.previous_slot == Some(at));
         can_run_out
+            && !(runs_late || state.extra.one_off_due)
             && !revision.schedule.timers.is_empty()
             && state.timetable(&revision.schedule).next(state.cursor).is_none()
     }
 
     pub fn write(mut self) -> Result<()> {
-        let (now, work) = (self.work.now, &mut *self.work);
+        let work = &mut *self.work;
         self.revisions.sort_unstable_by_key(|(revision, ..)| revision.id);
         let revisions = self.revisions.iter().map(|(revision, json, source)| {
             params![revision.id, revision.key, &*revision.schedule.name, &**json, source.as_deref()]
@@ -279,12 +334,14 @@ impl<'w, 'a> Saving<'w, 'a> {
                 named.set.as_deref(),
                 schedule.on.is_some(),
                 calendars,
-                now
+                named.updated_at,
+                named.served
             ]
         });
-        let upsert = "INSERT INTO names (name, schedule, folded, workflow, set_name, listens, calendars, created_at, updated_at) \
-            {values $1, $2, $3, $4, $5, $6, $7, $8, $8} ON CONFLICT (name) DO UPDATE SET workflow = excluded.workflow, \
-            set_name = excluded.set_name, listens = excluded.listens, calendars = excluded.calendars, updated_at = excluded.updated_at";
+        let upsert = "INSERT INTO names (name, schedule, folded, workflow, set_name, listens, calendars, created_at, updated_at, served) \
+            {values $1, $2, $3, $4, $5, $6, $7, $8, $8, $9} ON CONFLICT (name) DO UPDATE SET workflow = excluded.workflow, \
+            set_name = excluded.set_name, listens = excluded.listens, calendars = excluded.calendars, updated_at = excluded.updated_at, \
+             served = excluded.served";
         work.sql.bulk(upsert, names)?;
         work.outcome.saved.extend(self.revisions.into_iter().map(|(revision, ..)| revision));
         if self.filters_changed { work.change_filters() } else { Ok(()) }

@@ -17,6 +17,9 @@ impl Work<'_> {
         while self.cancel_replaced()? || self.give_turns()? {
             self.insert_runs()?;
         }
+        self.start_kept()?;
+        self.insert_runs()?;
+        self.write_event_records()?;
         self.runs_added += self.new_runs.len() as i64;
         let accounts = std::mem::take(&mut self.accounts);
         let changed = self.write_accounts(&accounts)?;

@@ -17,6 +17,7 @@ use downbeat_core::state::ScheduleState;
 
 use super::books::Books;
 use super::effects::{Effects, Origin};
+use super::events::EventRecords;
 use super::mail::Mail;
 use crate::error::{Refusal, Result};
 use crate::query::calendars_named;
@@ -59,6 +60,7 @@ pub struct Work<'a> {
     /// Stored runs that their holder must read again.
     pub changed_runs: Vec<(Shard, i64, Origin)>,
     pub removed: Vec<ScheduleKey>,
+    pub event_records: EventRecords,
     pub schedules_added: i64,
     pub runs_added: i64,
     new_runs: Vec<StoredRun>,
@@ -82,6 +84,7 @@ impl<'a> Work<'a> {
             replaced: Vec::new(),
             changed_runs: Vec::new(),
             removed: Vec::new(),
+            event_records: EventRecords::default(),
             schedules_added: 0,
             runs_added: 0,
             new_runs: Vec::new(),
@@ -135,6 +138,7 @@ impl<'a> Work<'a> {
         let world = Surroundings {
             now: self.now,
             down_until: self.books.down_until(key.shard(), self.now),
+            restored_at: self.books.restored_at,
             calendars: &self.calendars,
             older,
             backlog_full: (settings.is_full)(schedule),

@@ -34,6 +34,8 @@ pub struct ScheduleView {
     pub state: ScheduleStatus,
     pub paused: bool,
     pub paused_reason: Option<String>,
+    /// Starts that events completed during a pause, and that have yet to become runs.
+    pub kept_starts: u64,
     /// The newest run that was tried has failed, or is being tried again.
     pub failing: bool,
     /// In words.
@@ -80,6 +82,7 @@ impl From<&ListedSchedule> for ScheduleView {
             },
             paused: state.paused,
             paused_reason: state.extra.paused_reason.clone(),
+            kept_starts: state.extra.kept.starts(),
             failing: *failing,
             trigger: schedule.describe_trigger(),
             target: schedule.describe_target(),
@@ -133,6 +136,9 @@ pub struct PauseRequest {
 pub struct ResumeRequest {
     /// The last slot that another scheduler ran. Every later one runs here.
     pub after: Option<Time>,
+    /// Drops the starts that were kept during the pause.
+    #[serde(default)]
+    pub discard: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -169,7 +169,7 @@ impl Importer<'_> {
     async fn carry_on(&self, stopped: Stopped, entry: &mut Entry) -> Result<()> {
         let (after, notes) = stopped.finish()?;
         entry.notes.extend(notes);
-        let resume = ResumeRequest { after: Some(after) };
+        let resume = ResumeRequest { after: Some(after), discard: false };
         self.client.post::<IgnoredAny>(&["schedules", &entry.name, "resume"], &resume).await?;
         entry.after = Some(after);
         Ok(())

@@ -117,6 +117,8 @@ fn print_fields(detail: &ScheduleDetail, schedule: Option<&Schedule>, status: &S
     table.optional_field("Last run", view.last_run.is_none().then_some("none in history"));
     let queued = format!("{} waiting for an earlier one to end", words::counted(detail.queued_runs, "run"));
     table.optional_field("Queued", (detail.queued_runs > 0).then_some(queued));
+    let kept = format!("{} from a pause", words::counted(view.kept_starts, "start"));
+    table.optional_field("Kept", (view.kept_starts > 0).then_some(kept));
     detail.backfills.iter().for_each(|backfill| table.field("Under way", backfill::describe(backfill)));
     table.optional_field("Set", view.set.as_ref());
     view.tags.iter().for_each(|tag| table.field("Tag", format!("{}={}", tag.key, tag.value)));

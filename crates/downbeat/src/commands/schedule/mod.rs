@@ -27,7 +27,7 @@ pub enum Schedule {
     Create(save::Save),
     /// Replace a schedule, from a file or from flags
     Update(save::Save),
-    /// Stop starting runs. Slots that pass meanwhile are never made up
+    /// Stop starting runs. Events and one-off times are kept; other slots are never made up
     Pause {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
@@ -35,10 +35,13 @@ pub enum Schedule {
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
-    /// Start runs again, from the next slot
+    /// Start runs again: those that were kept, and the next slot
     Resume {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
+        /// Drop the starts that events completed during the pause
+        #[arg(long)]
+        discard: bool,
     },
     /// Delete schedules, and cancel their pending runs and waiting events
     Delete {
@@ -69,7 +72,7 @@ impl Schedule {
             Schedule::Create(save) => save.create(client).await,
             Schedule::Update(save) => save.update(client).await,
             Schedule::Pause { names, reason } => pause(client, &names, reason).await,
-            Schedule::Resume { names } => resume(client, &names).await,
+            Schedule::Resume { names, discard } => resume(client, &names, discard).await,
             Schedule::Delete { names, yes } => delete(client, &names, yes).await,
             Schedule::Run { name, wait } => run_now(client, &name, wait).await,
             Schedule::Backfill(backfill) => backfill.run(client).await,
@@ -88,10 +91,16 @@ async fn pause(client: &Client, names: &[String], reason: Option<String>) -> Res
     .await
 }
 
-async fn resume(client: &Client, names: &[String]) -> Result<()> {
+async fn resume(client: &Client, names: &[String], discard: bool) -> Result<()> {
+    let request = ResumeRequest { discard, after: None };
     for_each(names, async |name| {
-        let schedule: ScheduleView = client.post(&["schedules", name, "resume"], &ResumeRequest::default()).await?;
-        print_result(client, &schedule, format!("Resumed {name}.{}", next_run_sentence(&schedule)));
+        let schedule: ScheduleView = client.post(&["schedules", name, "resume"], &request).await?;
+        let kept = match schedule.kept_starts {
+            _ if discard => " Its kept starts were discarded.".into(),
+            0 => String::new(),
+            starts => format!(" Still to go: {}.", words::counted(starts, "kept start")),
+        };
+        print_result(client, &schedule, format!("Resumed {name}.{kept}{}", next_run_sentence(&schedule)));
         Ok(())
     })
     .await

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use downbeat_core::definition::{ConductorForm, Definition, Dialect};
-use downbeat_engine::store::ledger::ChangeKind;
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 use serde::de::IgnoredAny;
@@ -74,9 +73,7 @@ impl Save {
             form.fields.insert("pausedReason".into(), json!(form.paused_reason));
             client.send::<IgnoredAny>(request.body(form.to_json())).await?;
         } else {
-            let applied = apply::send(client, &files, &ApplyQuery::default()).await?;
-            let is_superseded = applied.changes.iter().any(|change| change.change == ChangeKind::Superseded);
-            ensure!(!is_superseded, "a higher version of {name:?} is in force; raise document.version");
+            apply::send(client, &files, &ApplyQuery::default()).await?;
         }
         report(client, "Updated", name).await
     }

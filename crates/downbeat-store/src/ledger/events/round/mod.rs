@@ -3,16 +3,16 @@
 
 mod outcomes;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use downbeat_core::event::Event;
 use downbeat_core::key::{ScheduleKey, Shard};
-use downbeat_core::on::{Affinity, Dropped, Hit, Outcome, Verdict};
+use downbeat_core::on::{Affinity, Dropped, Hit, Outcome, Pool, Verdict};
 use downbeat_core::{Time, own_event};
 use rustc_hash::FxHashMap;
 
+pub use self::outcomes::event_run;
 use super::filters::{Filters, Listener, Prepared};
 use super::joins::Joins;
 use crate::error::{Result, StoreError};
@@ -20,11 +20,12 @@ use crate::ledger::mail::MailedMatch;
 use crate::ledger::work::Work;
 use crate::sql::params;
 use crate::tables::journal::{DuplicateKey, Fate, Identity, duplicate_key};
+use crate::tables::kept::KeptStart;
 use crate::tables::set_aside::{AsideKind, SetAside};
 
 /// One transaction wakes pools until this many events have come out of them.
 const MOST_WOKEN: usize = 5000;
-/// The pools of a paused schedule, or of a shard that has gone, are looked at again after this.
+/// The pools of a shard that has gone are looked at again after this.
 const REST: Duration = Duration::from_secs(1);
 
 /// An event that a schedule's filter matched.
@@ -34,15 +35,36 @@ struct Matched {
     hit: Hit,
     event: Event,
     identity: Identity,
-    admission: Admission,
+    duplicate_key: DuplicateKey,
+    is_duplicate: bool,
+    past: Past,
 }
 
-#[derive(Clone, Copy)]
-enum Admission {
-    New(DuplicateKey),
-    Duplicate,
-    /// The schedule accepted it before, at this time, so it is no duplicate.
-    Again(Time),
+/// What happened to an event before this transaction. For most, nothing did.
+#[derive(Clone, Copy, Default)]
+pub struct Past {
+    /// When the schedule accepted it and noted its duplicate key.
+    pub accepted_at: Option<Time>,
+    /// It was set aside, and an operator is replaying it.
+    pub replayed: bool,
+    /// When it counts as having arrived, if that is before a restore.
+    pub arrived_at: Option<Time>,
+}
+
+impl Past {
+    /// When it began to wait, if it still does, and is only on its way to another pool.
+    fn waiting_since(self) -> Option<Time> {
+        self.accepted_at.filter(|_| !self.replayed)
+    }
+}
+
+/// What a pool let out.
+struct Decided {
+    key: ScheduleKey,
+    shard: Shard,
+    outcome: Outcome,
+    /// The pool's time was before a restore, so the store that was backed up may have decided the same.
+    before_restore: bool,
 }
 
 /// An event that came in this transaction. If it is used up in it too, it never gets a row.
@@ -63,9 +85,8 @@ pub struct Round<'r, 'w> {
     filters: Arc<Filters>,
     matched: Vec<Matched>,
     arrivals: FxHashMap<i64, Arrival>,
-    outcomes: Vec<(ScheduleKey, Shard, Outcome)>,
-    journal: BTreeMap<Shard, Vec<u8>>,
-    aside: Vec<SetAside>,
+    outcomes: Vec<Decided>,
+    kept: Vec<KeptStart>,
     /// Waiting rows to delete, whose events are already in hand.
     leaving: Vec<i64>,
 }
@@ -84,8 +105,7 @@ impl<'r, 'w> Round<'r, 'w> {
             matched: Vec::new(),
             arrivals: FxHashMap::default(),
             outcomes: Vec::new(),
-            journal: BTreeMap::new(),
-            aside: Vec::new(),
+            kept: Vec::new(),
             leaving: Vec::new(),
         }
     }
@@ -93,28 +113,33 @@ impl<'r, 'w> Round<'r, 'w> {
     /// A new event, for whichever schedules match it now.
     pub fn take(&mut self, prepared: &Prepared) {
         if prepared.version != self.filters.version {
-            return self.take(&self.filters.prepare(prepared.event.clone()));
+            return self
+                .take(&Prepared { arrived_at: prepared.arrived_at, ..self.filters.prepare(prepared.event.clone()) });
         }
         self.work.outcome.effects.count_event("received");
+        let Prepared { event, identity, fingerprint, arrived_at, .. } = prepared;
+        let past = Past { arrived_at: *arrived_at, ..Past::default() };
         for (revision, verdict) in &prepared.matches {
-            let admission = Admission::New(duplicate_key(prepared.fingerprint, revision.key));
-            self.route(revision.key, verdict.clone(), prepared.event.clone(), prepared.identity, admission);
+            self.route(revision.key, verdict.clone(), event.clone(), *identity, *fingerprint, past);
         }
         if prepared.matches.is_empty() {
             self.work.outcome.effects.count_event(AsideKind::Unmatched.name());
             if self.work.books.take_sample(self.work.now) {
-                self.aside.push(SetAside::event(AsideKind::Unmatched, &prepared.event, None, "no filter matched it"));
+                self.work.keep_sample(SetAside::event(
+                    AsideKind::Unmatched,
+                    &prepared.event,
+                    None,
+                    "no filter matched it",
+                ));
             }
         }
     }
 
     /// An event for one schedule, matched again under its current trigger.
-    pub fn take_for(&mut self, key: ScheduleKey, event: Event, accepted_at: Option<Time>) {
+    pub fn take_for(&mut self, key: ScheduleKey, event: Event, past: Past) {
         let verdict = self.filters.listener(key).map_or(Verdict::Miss, |listener| listener.trigger.test(&event));
-        let admission =
-            accepted_at.map_or_else(|| Admission::New(duplicate_key(event.fingerprint(), key)), Admission::Again);
-        let identity = Identity::of(&event);
-        self.route(key, verdict, event, identity, admission);
+        let (identity, fingerprint) = (Identity::of(&event), event.fingerprint());
+        self.route(key, verdict, event, identity, fingerprint, past);
     }
 
     /// A waiting event from the store: back into its pool, or on to where a changed trigger puts it.
@@ -141,7 +166,7 @@ impl<'r, 'w> Round<'r, 'w> {
         self.leaving.push(id);
         let exists = |work: &mut Work| work.sql.value::<i64>("SELECT key FROM schedules WHERE key = $1", &params![key]);
         if filters.listener(key).is_some() || exists(self.work)?.is_some() {
-            self.take_for(key, event, Some(at));
+            self.take_for(key, event, Past { accepted_at: Some(at), ..Past::default() });
         }
         Ok(())
     }
@@ -153,55 +178,50 @@ impl<'r, 'w> Round<'r, 'w> {
         self.work.lock_shards(due.iter().map(|&(shard, _)| shard))?;
         for (shard, key) in due {
             let Some(listener) = filters.listener(key).filter(|_| self.outcomes.len() < MOST_WOKEN) else { continue };
-            let outcomes = match self.work.holds(shard) && !listener.paused {
-                true => self.joins.change(shard, listener, Time::MIN, |pool, outcomes| pool.advance(now, outcomes)),
-                false => self.joins.change(shard, listener, now + REST, |_, _| {}),
-            };
-            self.outcomes.extend(outcomes.into_iter().map(|outcome| (key, shard, outcome)));
+            if self.work.holds(shard) {
+                self.change_pool(listener, shard, now, |pool, outcomes| pool.advance(now, outcomes));
+            } else {
+                self.joins.change(shard, listener, now + REST, |_, _| {});
+            }
         }
         Ok(())
-    }
-
-    pub fn set_aside(&mut self, record: SetAside) {
-        self.work.outcome.effects.count_event(record.kind.name());
-        self.aside.push(record);
     }
 
     /// For an event from the store, where one that is damaged must not hold up the others.
     pub fn read_or_set_aside(&mut self, origin: &str, json: &[u8]) -> Option<Event> {
         let event = Event::from_json(json);
         event
-            .inspect_err(|invalid| self.set_aside(SetAside::unreadable(origin, &invalid.to_string(), json.into())))
+            .inspect_err(|invalid| self.work.set_aside(SetAside::unreadable(origin, &invalid.to_string(), json.into())))
             .ok()
     }
 
-    fn refuse(&mut self, key: ScheduleKey, event: &Event, reason: &str) {
-        let revision = self.filters.listener(key).map(|listener| &*listener.revision);
-        self.set_aside(SetAside::event(AsideKind::Refused, event, revision, reason));
-    }
-
-    fn route(&mut self, key: ScheduleKey, verdict: Verdict, event: Event, identity: Identity, admission: Admission) {
-        match (verdict, self.filters.listener(key)) {
+    fn route(
+        &mut self,
+        key: ScheduleKey,
+        verdict: Verdict,
+        event: Event,
+        identity: Identity,
+        fingerprint: [u8; 16],
+        past: Past,
+    ) {
+        let listener = self.filters.listener(key);
+        let reason = match (verdict, listener) {
             (Verdict::Hit(_), _) if own_event::chain(&event).contains(&key) => {
-                self.refuse(
-                    key,
-                    &event,
-                    "a run of this schedule led to the event, so starting on it would make a loop",
-                );
+                "a run of this schedule led to the event, so starting on it would make a loop".into()
             }
             (Verdict::Hit(hit), Some(listener)) => {
-                self.matched.push(Matched {
-                    key,
-                    shard: listener.shard(&hit, identity),
-                    hit,
-                    event,
-                    identity,
-                    admission,
-                });
+                let (shard, duplicate_key) = (listener.shard(&hit, identity), duplicate_key(fingerprint, key));
+                let matched = Matched { key, shard, hit, event, identity, duplicate_key, is_duplicate: false, past };
+                return self.matched.push(matched);
             }
-            (Verdict::Fault(reason), _) => self.refuse(key, &event, &reason),
-            _ => self.refuse(key, &event, "the schedule's trigger has changed, and does not match it"),
-        }
+            (Verdict::Fault(reason), _) => reason,
+            _ => "the schedule's trigger has changed, and does not match it".into(),
+        };
+        let record = SetAside::event(AsideKind::Refused, &event, listener.map(|listener| &*listener.revision), &reason);
+        self.work.set_aside(SetAside {
+            accepted_at: past.waiting_since().map(|_| self.work.now).or(past.accepted_at),
+            ..record
+        });
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -209,15 +229,12 @@ impl<'r, 'w> Round<'r, 'w> {
         self.work.lock_shards(matched.iter().map(|matched| matched.shard))?;
         let is_here = |work: &Work, shard| work.books.is_loaded(shard) && work.holds(shard);
         let elsewhere: Vec<_> = matched.extract_if(.., |matched| !is_here(self.work, matched.shard)).collect();
-        for Matched { key, shard, event, admission, .. } in elsewhere {
-            let accepted_at = if let Admission::Again(at) = admission { Some(at) } else { None };
-            self.work.mail.entry(shard).or_default().matches.push(MailedMatch::new(key, &event, accepted_at));
+        for Matched { key, shard, event, past, .. } in elsewhere {
+            self.work.mail.entry(shard).or_default().matches.push(MailedMatch::new(key, &event, past));
         }
-        // In a loop of their own, the lookups wait for memory together.
-        for Matched { admission, .. } in &mut matched {
-            if matches!(*admission, Admission::New(key) if !self.joins.note_key(key, self.work.now)) {
-                *admission = Admission::Duplicate;
-            }
+        // Looking the keys up in one loop lets their cache misses overlap.
+        for matched in matched.iter_mut().filter(|matched| matched.past.waiting_since().is_none()) {
+            matched.is_duplicate = !self.joins.note_key(matched.duplicate_key, self.work.now, matched.past.accepted_at);
         }
         for matched in matched {
             self.accept(filters.listener(matched.key).expect("it was routed by these filters"), matched);
@@ -226,22 +243,23 @@ impl<'r, 'w> Round<'r, 'w> {
         self.write()
     }
 
-    fn accept(&mut self, listener: &Listener, Matched { key, shard, hit, event, identity, admission }: Matched) {
+    fn accept(&mut self, listener: &Listener, matched: Matched) {
+        let Matched { key, shard, hit, event, identity, duplicate_key, is_duplicate, past } = matched;
         let now = self.work.now;
         let shared_keys = if let Affinity::Keyed(keys) = hit.affinity() { keys.cast_signed() } else { 0 };
-        let mut arrival = Arrival { key, shard, at: now, event, identity, duplicate_key: None, shared_keys };
-        match admission {
-            Admission::Again(at) => arrival.at = at,
-            Admission::New(duplicate_key) => {
-                arrival.duplicate_key = Some(duplicate_key);
-                if listener.paused || !listener.revision.schedule.within_bounds(now) {
-                    return self.note(&arrival, Fate::Skipped, 0);
-                }
-            }
-            Admission::Duplicate => return self.note(&arrival, Fate::Duplicate, 0),
+        let at = past.waiting_since().or(past.arrived_at).unwrap_or(now);
+        let duplicate_key = Some(duplicate_key).filter(|_| !is_duplicate && past.waiting_since().is_none());
+        let arrival = Arrival { key, shard, at, event, identity, duplicate_key, shared_keys };
+        if is_duplicate {
+            return self.note(&arrival, Fate::Duplicate, 0);
+        }
+        let is_unwanted = (listener.paused && listener.trigger.skips_while_paused())
+            || !listener.revision.schedule.within_bounds(now);
+        if is_unwanted && !past.replayed && past.accepted_at.is_none() {
+            return self.note(&arrival, Fate::Skipped, 0);
         }
         if let Some(note) = hit.note() {
-            self.aside.push(SetAside::event(AsideKind::Noted, &arrival.event, Some(&listener.revision), note));
+            self.work.keep_sample(SetAside::event(AsideKind::Noted, &arrival.event, Some(&listener.revision), note));
         }
         let id = self.work.books.numbers.number(now);
         self.offer(listener, shard, id, arrival.at, hit, &arrival.event);
@@ -249,9 +267,8 @@ impl<'r, 'w> Round<'r, 'w> {
     }
 
     fn offer(&mut self, listener: &Listener, shard: Shard, id: i64, at: Time, hit: Hit, event: &Event) {
-        let key = listener.revision.key;
-        let is_full = self.joins.waiting_at(key) >= self.work.books.settings.most_waiting;
-        let outcomes = self.joins.change(shard, listener, Time::MIN, |pool, outcomes| {
+        let is_full = self.joins.waiting_at(listener.revision.key) >= self.work.books.settings.most_waiting;
+        self.change_pool(listener, shard, at, |pool, outcomes| {
             let before = pool.len();
             pool.offer(id, at, hit, event, outcomes);
             // Past the limit, room is made by letting out now whatever would have come out next.
@@ -264,6 +281,26 @@ impl<'r, 'w> Round<'r, 'w> {
                 }));
             }
         });
-        self.outcomes.extend(outcomes.into_iter().map(|outcome| (key, shard, outcome)));
+    }
+
+    /// `change` takes the pool to the time `at`.
+    fn change_pool(
+        &mut self,
+        listener: &Listener,
+        shard: Shard,
+        at: Time,
+        change: impl FnOnce(&mut Pool, &mut Vec<Outcome>),
+    ) {
+        let (key, restored_at, mut earlier) = (listener.revision.key, self.work.books.restored_at, 0);
+        let outcomes = self.joins.change(shard, listener, Time::MIN, |pool, outcomes| {
+            if (Time::EPOCH..=at).contains(&restored_at) {
+                pool.advance(restored_at, outcomes);
+                earlier = outcomes.len();
+            }
+            change(pool, outcomes);
+        });
+        let decided =
+            |(index, outcome)| Decided { key, shard, outcome, before_restore: index < earlier || at < restored_at };
+        self.outcomes.extend(outcomes.into_iter().enumerate().map(decided));
     }
 }

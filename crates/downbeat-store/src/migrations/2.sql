@@ -1,0 +1,35 @@
+-- The leader epoch of the last record that was read. Null where it is not known.
+ALTER TABLE positions ADD COLUMN epoch BIGINT;
+
+-- Console sessions that were signed out, each until it would have expired.
+CREATE TABLE revoked_sessions (id KEY, expires_at BIGINT NOT NULL);
+
+-- A backup has `is_backup` set. Its first start clears that, and sets `restored_at`.
+ALTER TABLE settings ADD COLUMN is_backup BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE settings ADD COLUMN restored_at BIGINT;
+
+-- Starts that wait for the end of a pause: a JSON array of whole events, and their entries as in the journal.
+CREATE TABLE kept_starts (
+    schedule BIGINT NOT NULL, place BIGINT NOT NULL, at BIGINT NOT NULL, entries BYTES NOT NULL, events TEXT NOT NULL,
+    PRIMARY KEY (schedule, place)
+);
+
+-- One-off times that were accounted for, and then deleted or changed. Saving one again starts nothing.
+CREATE TABLE past_one_offs (id KEY, name NAME NOT NULL, at BIGINT NOT NULL, expires_at BIGINT NOT NULL);
+CREATE INDEX past_one_offs_by_name ON past_one_offs (name, at);
+CREATE INDEX past_one_offs_by_expiry ON past_one_offs (expires_at);
+
+-- A hash of the source that `serve` last applied. Zero where that is not known.
+ALTER TABLE names ADD COLUMN served BIGINT DEFAULT 0;
+
+-- Null for an event that began waiting under format 1.
+ALTER TABLE waiting ADD COLUMN id_hash BIGINT;
+
+-- Set if the schedule had accepted the event. Its duplicate key was noted no later.
+ALTER TABLE set_aside ADD COLUMN accepted_at BIGINT;
+UPDATE set_aside SET accepted_at = at WHERE kind = 'expired' OR (kind = 'refused' AND (
+    reason = 'too many events were waiting with it'
+    OR reason LIKE 'it would have closed a collection%'
+    OR reason LIKE 'with this event added%'
+    OR reason LIKE 'the schedule''s trigger has changed%'
+));

@@ -1,0 +1,56 @@
+//! The `kept_starts` table: starts that wait for the end of a pause, each with its events whole.
+
+use downbeat_core::Time;
+use downbeat_core::key::ScheduleKey;
+use downbeat_core::state::Kept;
+
+use super::journal::Entry;
+use crate::error::Result;
+use crate::sql::{Sql, params};
+
+pub struct KeptStart {
+    pub schedule: ScheduleKey,
+    pub position: i64,
+    /// When its events were complete.
+    pub at: Time,
+    /// A journal entry for each event, by which it can be traced.
+    pub entries: Vec<u8>,
+    /// A JSON array of the events in structured mode.
+    pub events: Vec<u8>,
+}
+
+pub fn insert(sql: &mut Sql, starts: &[KeptStart]) -> Result<()> {
+    let rows = starts.iter().map(|KeptStart { schedule, position, at, entries, events }| {
+        params![*schedule, *position, *at, &**entries, str::from_utf8(events).ok()]
+    });
+    sql.bulk("INSERT INTO kept_starts {values $1, $2, $3, $4, $5}", rows)
+}
+
+/// Deletes and returns the starts at `positions`, in order.
+pub fn take(sql: &mut Sql, schedule: ScheduleKey, positions: std::ops::Range<i64>) -> Result<Vec<KeptStart>> {
+    let delete = "DELETE FROM kept_starts WHERE schedule = $1 AND place >= $2 AND place < $3 \
+                  RETURNING place, at, entries, events";
+    let mut starts = sql.query(delete, &params![schedule, positions.start, positions.end], |row| {
+        let (position, at, entries) = (row.get()?, row.get()?, row.get()?);
+        Ok(KeptStart { schedule, position, at, entries, events: row.bytes()?.unwrap_or_default().to_vec() })
+    })?;
+    starts.sort_unstable_by_key(|start| start.position);
+    Ok(starts)
+}
+
+/// Deletes at most `limit` starts whose position is below `before`, and returns the entries of each.
+pub fn delete(sql: &mut Sql, schedule: ScheduleKey, before: i64, limit: usize) -> Result<Vec<Vec<u8>>> {
+    let delete = "DELETE FROM kept_starts WHERE schedule = $1 AND place IN \
+                  (SELECT place FROM kept_starts WHERE schedule = $1 AND place < $2 ORDER BY place LIMIT $3) RETURNING entries";
+    sql.column(delete, &params![schedule, before, limit])
+}
+
+/// The queue as its rows show it.
+pub fn count(sql: &mut Sql, schedule: ScheduleKey) -> Result<Kept> {
+    let select = "SELECT coalesce(min(place), 0), coalesce(max(place) + 1, 0), \
+                  CAST(coalesce(sum(length(entries)), 0) AS BIGINT) FROM kept_starts WHERE schedule = $1";
+    let kept = sql.first(select, &params![schedule], |row| {
+        Ok(Kept { first: row.get()?, next: row.get()?, events: row.get::<usize>()? / Entry::SIZE, ..Kept::default() })
+    })?;
+    Ok(kept.unwrap_or_default())
+}

@@ -123,12 +123,14 @@ fn populate(world: &mut World) {
     world.until("10:02:30");
 }
 
-fn carries_on(mut moved: World) {
+/// Gives the slots that it started.
+fn carry_on(mut moved: World) -> Vec<downbeat_core::Time> {
     moved.start("10:04:30");
+    moved.change(|ledger| ledger.set_hold("test", false)).unwrap();
     moved.publish(&[event("paid", "p", json!({ "order": 1 })), event("shipped", "s", json!({ "order": 1 }))]);
-    assert_eq!(moved.sent_slots(), [at("10:03:00"), at("10:04:00"), at("10:04:30")]);
-    assert_eq!(event_ids(&moved.sent[2]), ["p", "s"]);
-    assert_eq!((moved.runs().len(), moved.database.count("waiting")), (5, 0));
+    assert_eq!(event_ids(moved.sent.last().unwrap()), ["p", "s"]);
+    assert_eq!((moved.runs()[1].scheduled_at, moved.database.count("waiting")), (at("10:02:00"), 0));
+    moved.sent_slots()
 }
 
 fn a_store_moves_with_its_cursors_waiting_events_and_history(destination: World) {
@@ -139,7 +141,7 @@ fn a_store_moves_with_its_cursors_waiting_events_and_history(destination: World)
         || downbeat_store::copy(&source.database.location, &destination.database.location, source.database.clock());
     assert!(copy().unwrap() > 10);
     assert!(matches!(copy(), Err(StoreError::Unusable(why)) if why.contains("not empty")));
-    carries_on(destination);
+    assert_eq!(carry_on(destination), [at("10:03:00"), at("10:04:00"), at("10:04:30")]);
 }
 
 fn a_backup_is_a_store(mut world: World) {
@@ -147,7 +149,7 @@ fn a_backup_is_a_store(mut world: World) {
     let restored = World::on(Database::sqlite());
     downbeat_store::backup(&world.database.location, restored.database.location.as_ref(), world.database.clock())
         .unwrap();
-    carries_on(restored);
+    assert_eq!(carry_on(restored), [at("10:04:30")]);
 }
 
 fn a_newer_schema_is_refused(mut world: World) {

@@ -66,7 +66,7 @@ settings! { |engine, kafka|
         store_schema: Option<String>,
         /// This server as targets and browsers reach it; by default, where it listens
         public_url: Option<Url>,
-        /// Hold every start until an operator releases them, as after restoring a backup
+        /// Hold every start until an operator releases them
         paused: bool,
         /// This node's name in the cluster; by default, its host name and port
         node_name: Option<String>,

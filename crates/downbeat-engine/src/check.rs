@@ -1,13 +1,12 @@
 //! What is checked before a save, beyond what parsing checks.
 
 use downbeat_core::Invalid;
-use downbeat_core::definition::{Definition, Dialect, Parsed};
+use downbeat_core::definition::{Definition, Dialect, Parsed, dialect_of};
 use downbeat_core::schedule::Schedule;
 use downbeat_core::target::{HeaderValue, Target};
 use downbeat_runner::Program;
 use downbeat_store::StoreError;
 use rustc_hash::FxHashSet;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 use url::Url;
 
@@ -50,16 +49,12 @@ pub async fn unmet_needs(
 
 /// Those of `names` that no stored document has.
 async fn unregistered(targets: &Targets, mut names: FxHashSet<String>) -> Result<FxHashSet<String>, StoreError> {
-    #[derive(serde::Deserialize)]
-    struct Shape {
-        document: Option<IgnoredAny>,
-    }
     if names.is_empty() {
         return Ok(names);
     }
     let reading = targets.node.read(move |reader| {
         for stored in reader.schedules_named(&Vec::from_iter(&names))? {
-            if serde_json::from_str::<Shape>(&stored.json)?.document.is_some() {
+            if dialect_of(&stored.json) == Some(Dialect::Document) {
                 names.remove(&*stored.standing.revision.schedule.name);
             }
         }

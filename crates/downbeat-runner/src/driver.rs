@@ -35,6 +35,7 @@ pub async fn run(program: &Program, start: Start, host: &impl Host) -> Ending {
         program,
         start: &start,
         vault: &vault,
+        back_off: &|attempt, error, asked| host.back_off(attempt, error, asked),
         workflow_input: input,
         context,
         slice: (Instant::now(), ledger.tasks),
@@ -45,6 +46,7 @@ pub async fn run(program: &Program, start: Start, host: &impl Host) -> Ending {
         steps: Vec::new(),
         emits: Vec::new(),
         unsaved: false,
+        has_checkpoint: start.state.is_some(),
         gave_way: false,
     };
     drive(&mut machine, root, host).await.unwrap_or_else(|error| Ending::Faulted {
@@ -73,7 +75,11 @@ fn prepare(program: &Program, start: &Start, host: &impl Host) -> Fallible<(Vaul
 fn checkpoint(machine: &mut Machine, root: Option<&Frame>) -> Fallible<Checkpoint> {
     let state = state::save(&machine.ledger, &machine.context, root, &machine.program.fingerprint)?;
     machine.unsaved = false;
-    Ok(Checkpoint { state, steps: take(&mut machine.steps), emits: take(&mut machine.emits) })
+    machine.has_checkpoint = true;
+    let reason = Awaited::by(root).retrying.map(|retrying| {
+        format!("attempt {} failed: {}", retrying.attempts, shown_error(&retrying.error, machine.vault))
+    });
+    Ok(Checkpoint { state, steps: take(&mut machine.steps), emits: take(&mut machine.emits), reason })
 }
 
 async fn drive(machine: &mut Machine<'_>, mut root: Option<Frame>, host: &impl Host) -> Fallible<Ending> {
@@ -94,8 +100,7 @@ async fn drive(machine: &mut Machine<'_>, mut root: Option<Frame>, host: &impl H
             );
         }
 
-        let mut awaited = Awaited::default();
-        root.iter().for_each(|root| root.note_awaited(&mut awaited));
+        let awaited = Awaited::by(root.as_ref());
         let due = awaited.earliest.filter(|earliest| *earliest <= machine.now);
         machine.horizon = due.unwrap_or(Time::MIN);
         let can_go_on = due.is_some() || machine.gave_way;

@@ -1,6 +1,7 @@
 //! The errors that workflows raise and catch, in the form of RFC 7807.
 
 use std::fmt;
+use std::time::Duration;
 
 use downbeat_core::expr::{Datum, ExprError};
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,21 @@ pub struct WorkflowError {
     /// The path of the task that raised it, such as `/do/0/getPet`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance: Option<String>,
+    /// Only on its way from a request to the request's task.
+    #[serde(skip)]
+    pub(crate) passing: Option<Passing>,
+}
+
+/// Why another attempt at a call might work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Passing {
+    Failed {
+        retry_after: Duration,
+    },
+    /// The call was sent and its wait ran out, so it may have run.
+    Unanswered,
+    /// A repeat of the call got 409.
+    StillAtWork,
 }
 
 /// Boxed, as it travels up through every frame.
@@ -53,7 +69,7 @@ impl Standard {
             Standard::Runtime => ("runtime", 500, "Runtime Error"),
         };
         let (kind, title, detail) = (format!("{STANDARD}{name}"), Some(title.into()), Some(detail.to_string()));
-        Box::new(WorkflowError { kind, status, title, detail, instance: None })
+        Box::new(WorkflowError { kind, status, title, detail, instance: None, passing: None })
     }
 }
 
@@ -78,7 +94,12 @@ impl WorkflowError {
     pub(crate) fn map_text(&self, change: impl Fn(&str) -> String) -> WorkflowError {
         let [title, detail, instance] =
             [&self.title, &self.detail, &self.instance].map(|text| text.as_deref().map(&change));
-        WorkflowError { kind: change(&self.kind), status: self.status, title, detail, instance }
+        WorkflowError { kind: change(&self.kind), status: self.status, title, detail, instance, passing: self.passing }
+    }
+
+    pub(crate) fn passing(mut self: Box<Self>, passing: Option<Passing>) -> Box<Self> {
+        self.passing = passing;
+        self
     }
 }
 

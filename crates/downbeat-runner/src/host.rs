@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use downbeat_core::Time;
+use downbeat_core::schedule::{Overlap, Retry};
 use serde_json::Value;
 
 use crate::{Step, WorkflowError};
@@ -10,8 +11,11 @@ use crate::{Step, WorkflowError};
 pub trait Host: Sync {
     fn now(&self) -> Time;
 
-    /// Sends one request and follows no redirect. The error says why no whole reply came.
-    fn http(&self, request: Request) -> impl Future<Output = Result<Response, String>> + Send;
+    /// Sends one request and follows no redirect.
+    fn http(&self, request: Request) -> impl Future<Output = Result<Response, NoReply>> + Send;
+
+    /// Records that this attempt at a call failed, and says when another may follow: no sooner than the server `asked`.
+    fn back_off(&self, attempt: u32, error: &WorkflowError, asked: Duration) -> Time;
 
     fn secret(&self, name: &str) -> Option<Secret>;
 
@@ -29,6 +33,8 @@ pub struct Request {
     pub body: Vec<u8>,
     pub timeout: Duration,
     pub max_reply_bytes: usize,
+    /// Which attempt at its call it belongs to, from 1.
+    pub attempt: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -36,6 +42,20 @@ pub struct Response {
     pub status: u16,
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
+    /// The least wait before another attempt, if the status is that of a passing failure.
+    pub retry_after: Option<Duration>,
+    /// The host sent the request twice, as its first connection was closed.
+    pub was_resent: bool,
+}
+
+/// Why no whole reply came.
+#[derive(Clone, Debug)]
+pub enum NoReply {
+    /// The request's `timeout` ran out.
+    Unanswered,
+    /// The connection could not be made, or was lost.
+    Passing(String),
+    Lasting(String),
 }
 
 #[derive(Clone)]
@@ -54,11 +74,13 @@ pub struct Checkpoint {
     pub steps: Vec<Step>,
     /// CloudEvents in structured JSON, emitted since the last checkpoint.
     pub emits: Vec<String>,
+    /// The last failure of a call that is being tried again.
+    pub reason: Option<String>,
 }
 
-/// The run is no longer this node's, and must stop at once.
+/// The run must stop at once, as when it is no longer this node's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("another node has the run")]
+#[error("the run was interrupted")]
 pub struct Interrupted;
 
 /// To resume a run, give all of this as it was the first time, with `state` added.
@@ -70,6 +92,13 @@ pub struct Start {
     pub started_at: Time,
     /// `$runtime.metadata`.
     pub metadata: Value,
+    /// The limits for each call, with `max_age` counted from its first failure.
+    pub retry: Retry,
+    pub overlap: Overlap,
+    /// When the caller will stop the run, if ever.
+    pub deadline: Option<Time>,
+    /// The run has been begun before, and was cut off before its first checkpoint.
+    pub starts_over: bool,
     /// From the last checkpoint.
     pub state: Option<String>,
 }

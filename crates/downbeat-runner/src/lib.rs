@@ -18,7 +18,7 @@ mod template;
 
 pub use driver::run;
 pub use error::WorkflowError;
-pub use host::{Checkpoint, Ending, Host, Interrupted, Request, Response, Secret, Start};
+pub use host::{Checkpoint, Ending, Host, Interrupted, NoReply, Request, Response, Secret, Start};
 pub use hosts::{host_and_port, lists_host};
 pub use program::Program;
 pub use secrets::without_secrets;

@@ -94,28 +94,48 @@ impl<H: Host> Line<'_, H> {
             "bearer" => {
                 ("Bearer", properties.as_str().map_or_else(|| text_at(properties, "token"), |token| Ok(token.into()))?)
             }
-            _ => {
-                let fetch = Box::pin(self.fetch_token(properties, &policy.carries));
-                ("Bearer", TOKENS.get(key(&[properties]), self.host.now(), fetch).await?)
-            }
+            _ => return Box::pin(self.send_with_token(draft, carries, properties, &policy.carries)).await,
         };
         draft.set_header("Authorization", &format!("{prefix} {credential}"));
-        if !policy.carries.is_empty() || &**scheme == "oauth2" {
+        if !policy.carries.is_empty() {
             self.derived.push(credential);
         }
-        let response = self.send(draft, &[carries, &policy.carries].concat()).await?;
-        if response.status == 401 {
-            // A token may be revoked early. A retry then fetches a new one.
-            TOKENS.forget(key(&[properties]));
+        self.send(draft, &[carries, &policy.carries].concat()).await
+    }
+
+    /// A cached token may have been revoked, so a request that is refused with one goes once more, with a new one.
+    async fn send_with_token(
+        &mut self,
+        draft: &mut Draft,
+        carries: &[usize],
+        properties: &Datum,
+        policy_carries: &[usize],
+    ) -> Fallible<Response> {
+        let (key, mut is_new) = (key(&[properties]), false);
+        loop {
+            let fetch = async {
+                is_new = true;
+                self.fetch_token(properties, policy_carries).await
+            };
+            let token = TOKENS.get(key, self.host.now(), fetch).await?;
+            draft.set_header("Authorization", &format!("Bearer {token}"));
+            self.derived.push(token);
+            let response = self.send(draft, &[carries, policy_carries].concat()).await?;
+            if response.status != 401 {
+                return Ok(response);
+            }
+            TOKENS.forget(key);
+            if std::mem::replace(&mut is_new, true) {
+                return Ok(response);
+            }
         }
-        Ok(response)
     }
 
     async fn fetch_token(&self, properties: &Datum, carries: &[usize]) -> Fallible<(String, Duration)> {
         let (mut draft, basic) = token_request(properties)?;
         basic.iter().for_each(|basic| draft.set_header("Authorization", &format!("Basic {basic}")));
         let line = Line { derived: self.derived.iter().cloned().chain(basic).collect(), ..*self };
-        let response = line.send(&mut draft, carries).await?;
+        let response = line.send(&draft, carries).await?;
         if !(200..300).contains(&response.status) {
             let refusal = line.refusal(&draft, &response);
             let is_denial = matches!(response.status, 400 | 401 | 403);

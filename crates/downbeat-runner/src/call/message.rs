@@ -22,6 +22,8 @@ pub struct Draft {
     pub uri: String,
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
+    /// False for the fetch of a token or an OpenAPI document, which does no harm if it is repeated.
+    pub is_call: bool,
 }
 
 pub fn check_method(method: &Datum) -> Result<&'static str, Invalid> {
@@ -57,7 +59,7 @@ pub fn is_json(media_type: &str) -> bool {
 
 impl Draft {
     pub fn new(method: &str, uri: String) -> Draft {
-        Draft { method: method.into(), uri, headers: Vec::new(), body: Vec::new() }
+        Draft { method: method.into(), uri, headers: Vec::new(), body: Vec::new(), is_call: false }
     }
 
     pub fn from_arguments(arguments: &Datum) -> Fallible<Draft> {

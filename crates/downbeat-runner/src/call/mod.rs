@@ -13,16 +13,16 @@ use downbeat_core::expr::Datum;
 use futures::channel::oneshot;
 use futures::future::{Either, select};
 
-use crate::error::{Fallible, Standard};
+use crate::error::{Fallible, Passing, Standard};
 use crate::program::{Call, CallOutput};
 use crate::secrets::{REMOVED, Revealed, Vault};
 use crate::step::cut;
-use crate::{Host, Request, Response, WorkflowError, limits};
+use crate::{Host, NoReply, Request, Response, WorkflowError, limits};
 pub use authentication::check_oauth2;
 use message::Draft;
 pub use message::check_method;
 
-/// The host gets this long past a task's own time-out, so that it is the task's that ends the call.
+/// The host gets this long past a time-out around the call, so that it is that time-out which ends it.
 const GRACE: Duration = Duration::from_secs(1);
 /// How much of a failed reply its error quotes.
 const QUOTED_BYTES: usize = 500;
@@ -31,6 +31,10 @@ const QUOTED_BYTES: usize = 500;
 pub struct Outgoing<'a> {
     pub call: &'a Call,
     pub key: String,
+    pub attempt: u32,
+    /// The server may have had it before.
+    pub is_repeat: bool,
+    /// The first time-out around it.
     pub deadline: Option<Time>,
     pub request: Revealed,
     pub authentication: Revealed,
@@ -44,6 +48,7 @@ struct Line<'a, H> {
     host: &'a H,
     vault: &'a Vault,
     timeout: Duration,
+    attempt: u32,
     /// Credentials made from secrets, which a server might echo.
     derived: Vec<String>,
 }
@@ -67,7 +72,7 @@ impl Outgoing<'_> {
         let parts = [&self.request, &self.authentication, &self.document_uri, &self.document_authentication];
         let derived = parts.iter().flat_map(|part| &part.derived).cloned().collect();
         let timeout = self.deadline.map_or(limits::CALL_TIME, |deadline| deadline.since(host.now()) + GRACE);
-        let mut line = Line { host, vault, timeout, derived };
+        let mut line = Line { host, vault, timeout, attempt: self.attempt, derived };
         let result = self.exchange(&mut line).await;
         result.map_err(|error| error.map_text(|text| vault.conceal_text(text, &line.derived)).into())
     }
@@ -81,7 +86,11 @@ impl Outgoing<'_> {
             }
         };
         draft.default_header("Idempotency-Key", &self.key);
+        draft.is_call = true;
         let response = line.send_as(&mut draft, &self.request.carries, &self.authentication).await?;
+        if response.status == 409 && (self.is_repeat || response.was_resent) {
+            return Err(line.refusal(&draft, &response).passing(Some(Passing::StillAtWork)));
+        }
         if !(200..if self.call.accepts_redirect { 400 } else { 300 }).contains(&response.status) {
             return Err(line.refusal(&draft, &response));
         }
@@ -112,7 +121,7 @@ impl Outgoing<'_> {
 
 impl<H: Host> Line<'_, H> {
     /// Every request leaves through here, and only if each secret that it `carries` may go where it goes.
-    async fn send(&self, draft: &mut Draft, carries: &[usize]) -> Fallible<Response> {
+    async fn send(&self, draft: &Draft, carries: &[usize]) -> Fallible<Response> {
         let url = draft.checked_url()?;
         if !carries.is_empty() {
             self.vault.check_destination(carries, &url)?;
@@ -121,23 +130,24 @@ impl<H: Host> Line<'_, H> {
             method: draft.method.clone(),
             url: url.as_str().into(),
             headers: draft.headers.clone(),
-            body: std::mem::take(&mut draft.body),
+            body: draft.body.clone(),
             timeout: self.timeout,
             max_reply_bytes: limits::REPLY_BYTES,
+            attempt: self.attempt,
         };
-        let deadline = self.host.now() + self.timeout;
-        let (kind, cause) = match self.host.http(request).await {
+        let (broken, at_once) = (Standard::Communication(500), Passing::Failed { retry_after: Duration::ZERO });
+        let (kind, cause, passing) = match self.host.http(request).await {
             Ok(response) if response.body.len() <= limits::REPLY_BYTES => return Ok(response),
-            Ok(_) => (
-                Standard::Communication(500),
-                format!("the reply goes past the limit of {} MiB", limits::REPLY_BYTES >> 20),
-            ),
-            Err(_) if self.host.now() >= deadline => {
-                (Standard::Timeout, format!("no reply in {} seconds", self.timeout.as_secs()))
+            Ok(_) => (broken, format!("the reply goes past the limit of {} MiB", limits::REPLY_BYTES >> 20), None),
+            Err(NoReply::Unanswered) => {
+                let passing = if draft.is_call { Passing::Unanswered } else { at_once };
+                (Standard::Timeout, format!("no reply in {} seconds", self.timeout.as_secs()), Some(passing))
             }
-            Err(cause) => (Standard::Communication(500), cause.replace(url.as_str(), "the URL")),
+            Err(NoReply::Passing(cause)) => (broken, cause, Some(at_once)),
+            Err(NoReply::Lasting(cause)) => (broken, cause, None),
         };
-        Err(kind.error(format_args!("{} failed: {cause}", self.name(draft))))
+        let cause = cause.replace(url.as_str(), "the URL");
+        Err(kind.error(format_args!("{} failed: {cause}", self.name(draft))).passing(passing))
     }
 
     /// The request, without the query or the credentials in its URI.
@@ -155,11 +165,9 @@ impl<H: Host> Line<'_, H> {
     fn refusal(&self, draft: &Draft, response: &Response) -> Box<WorkflowError> {
         let body = self.vault.conceal_text(String::from_utf8_lossy(&response.body).trim(), &self.derived);
         let quote = if body.is_empty() { body } else { format!(": {}", cut(&body, QUOTED_BYTES)) };
-        Standard::Communication(response.status).error(format_args!(
-            "{} answered {}{quote}",
-            self.name(draft),
-            response.status
-        ))
+        Standard::Communication(response.status)
+            .error(format_args!("{} answered {}{quote}", self.name(draft), response.status))
+            .passing(response.retry_after.map(|retry_after| Passing::Failed { retry_after }))
     }
 
     /// Secrets come out first, as they could not be found afterwards.

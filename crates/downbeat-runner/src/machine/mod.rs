@@ -1,5 +1,6 @@
 //! Moves a run forward as far as it can go without waiting. It does no I/O: calls are queued for the driver.
 
+mod calling;
 mod composite;
 mod scope;
 mod simple;
@@ -20,7 +21,7 @@ use crate::step::{Step, shown, shown_error};
 use crate::{Start, WorkflowError, limits};
 pub use scope::period;
 use scope::{Scope, Trail, validate};
-use state::{Branch, Cursor, Frame, Ledger, Loop, Progress};
+use state::{Branch, Calling, Cursor, Frame, Ledger, Loop, Progress};
 
 /// How much a list of tasks does before other branches and other runs get a turn.
 const SLICE_TASKS: u32 = 64;
@@ -33,6 +34,8 @@ pub struct Machine<'a> {
     pub program: &'a Program,
     pub start: &'a Start,
     pub vault: &'a Vault,
+    /// [`crate::Host::back_off`].
+    pub back_off: &'a (dyn Fn(u32, &WorkflowError, Duration) -> Time + Sync),
     pub workflow_input: Datum,
     pub context: Datum,
     pub ledger: Ledger,
@@ -43,8 +46,9 @@ pub struct Machine<'a> {
     pub calls: VecDeque<Outgoing<'a>>,
     pub steps: Vec<Step>,
     pub emits: Vec<String>,
-    /// Whether a call has ended or an event been emitted since the last checkpoint.
+    /// Whether something has happened, such as the end of a call, that must be stored before another is sent.
     pub unsaved: bool,
+    pub has_checkpoint: bool,
     /// Whether it stopped only to give way.
     pub gave_way: bool,
     /// When the current slice began, and how many tasks had by then.
@@ -66,7 +70,7 @@ impl<'a> Machine<'a> {
                 frame
             }
         };
-        Ok(self.proceed(task, frame, Trail::default())?.map(|(output, _)| output))
+        Ok(self.proceed(task, frame, Trail::default().ending_by(self.start.deadline))?.map(|(output, _)| output))
     }
 
     fn begin_slice(&mut self) {
@@ -78,6 +82,11 @@ impl<'a> Machine<'a> {
         let is_over = done >= SLICE_TASKS || done > 0 && self.slice.0.elapsed() >= SLICE_TIME;
         self.gave_way |= is_over;
         is_over
+    }
+
+    /// Whether the run may have come this far before, and been cut off before it had stored anything.
+    fn repeats_its_start(&self) -> bool {
+        self.start.starts_over && !self.has_checkpoint && !self.unsaved
     }
 
     /// No `catch` may take this error, or an endless loop could outlive it.
@@ -132,7 +141,7 @@ impl<'a> Machine<'a> {
         let timeout = task.timeout.as_ref().map(|timeout| self.length(timeout, &scope)).transpose()?;
         let progress = match &task.action {
             Action::Emit(_) | Action::Raise(_) | Action::Set(_) | Action::Switch(_) => Progress::Instant,
-            Action::Call(_) => Progress::Call { reply: None },
+            Action::Call(_) => Progress::Call(Calling::new(self.repeats_its_start())),
             Action::Wait(duration) => Progress::Wait(self.now + self.length(duration, &scope)?),
             Action::Do(_) | Action::Function { arguments: None, .. } => Progress::List(Cursor::new(input.clone())),
             Action::Function { arguments: Some(with), .. } => {
@@ -150,6 +159,7 @@ impl<'a> Machine<'a> {
     }
 
     fn proceed(&mut self, task: &'a Task, frame: &mut Frame, trail: Trail) -> Advance {
+        let trail = trail.ending_by(frame.deadline);
         let scope = Scope { input: &frame.input, ..opening(task, &frame.raw_input, frame.started_at, trail) };
         let advance = match (&task.action, &mut frame.progress) {
             (Action::Set(value), _) => Some((self.eval(value, scope.input, &scope)?, Flow::Continue)),
@@ -159,7 +169,7 @@ impl<'a> Machine<'a> {
             (Action::Wait(_), Progress::Wait(until)) => {
                 self.has_come(*until).then(|| (scope.input.clone(), Flow::Continue))
             }
-            (Action::Call(call), Progress::Call { reply }) => self.call(call, reply, frame.deadline, &scope)?,
+            (Action::Call(call), Progress::Call(calling)) => self.call(call, calling, &scope)?,
             (Action::Do(tasks), Progress::List(cursor)) => self.list(tasks, cursor, &trail)?,
             (Action::Function { task, .. }, Progress::List(cursor)) => {
                 self.list(std::slice::from_ref(&**task), cursor, &Trail { locals: &[], ..trail })?

@@ -7,6 +7,7 @@ use downbeat_core::period::Period;
 use downbeat_core::{Invalid, Time};
 
 use super::Machine;
+use super::trial::Handler;
 use crate::error::{Fallible, Standard};
 use crate::program::{Shaping, Task};
 use crate::secrets::Revealed;
@@ -20,11 +21,19 @@ pub struct Trail<'a> {
     pub turn: usize,
     /// The variables of the loops and catches around it.
     pub locals: &'a [Datum],
+    /// The first time-out around it.
+    pub deadline: Option<Time>,
+    /// The innermost `try` around it.
+    pub handler: Option<&'a Handler<'a>>,
 }
 
 impl<'a> Trail<'a> {
     pub fn down(&'a self, turn: usize) -> Trail<'a> {
-        Trail { parent: Some(self), turn, locals: self.locals }
+        Trail { parent: Some(self), turn, ..*self }
+    }
+
+    pub fn ending_by(self, deadline: Option<Time>) -> Trail<'a> {
+        Trail { deadline: self.deadline.into_iter().chain(deadline).min(), ..self }
     }
 }
 
@@ -73,6 +82,10 @@ fn instant(time: Time) -> Datum {
     Datum::object([("iso8601", time.to_string().into()), ("epoch", Datum::object(epoch))])
 }
 
+fn seconds(time: Time) -> Datum {
+    (time.millis() as f64 / 1000.0).into()
+}
+
 impl Machine<'_> {
     fn variable(&self, scope: &Scope, position: usize) -> Datum {
         let Some(name) = ARGUMENTS.get(position) else {
@@ -102,7 +115,7 @@ impl Machine<'_> {
                 ("version", env!("CARGO_PKG_VERSION").into()),
                 ("metadata", Datum::from(&self.start.metadata)),
             ]),
-            _now => (self.now.millis() as f64 / 1000.0).into(),
+            _now => seconds(self.now),
         }
     }
 
@@ -110,8 +123,13 @@ impl Machine<'_> {
         self.vault.eval(template, on, &|position| self.variable(scope, position))
     }
 
-    pub fn eval_for_request(&self, template: &Template, scope: &Scope) -> Fallible<Revealed> {
-        self.vault.eval_for_request(template, scope.input, &|position| self.variable(scope, position))
+    /// `$context` and `now` are as they were when the call began: a server may refuse a known key with another body.
+    pub fn eval_for_request(&self, template: &Template, context: &Datum, scope: &Scope) -> Fallible<Revealed> {
+        self.vault.eval_for_request(template, scope.input, &|position| match ARGUMENTS.get(position) {
+            Some(&"context") => context.clone(),
+            Some(&"now") => seconds(scope.started_at),
+            _ => self.variable(scope, position),
+        })
     }
 
     /// As in jq, anything but false and null holds. So does a condition that is not there.

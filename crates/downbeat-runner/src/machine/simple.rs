@@ -1,20 +1,16 @@
-//! Tasks with no tasks inside them.
+//! Tasks that end in the turn in which they begin.
 
-use downbeat_core::Time;
 use downbeat_core::event::{Event, OWN_TYPE_PREFIX};
 use downbeat_core::expr::Datum;
-use futures::channel::oneshot;
 
 use super::scope::Scope;
 use super::{Advance, Machine};
 use crate::WorkflowError;
-use crate::call::Outgoing;
 use crate::error::{Fallible, Standard};
 use crate::limits::{EVENT_BYTES, SHOWN_BYTES};
-use crate::program::{Call, Flow};
-use crate::secrets::Revealed;
+use crate::program::Flow;
 use crate::step::cut;
-use crate::template::{Template, bounded};
+use crate::template::Template;
 
 impl<'a> Machine<'a> {
     pub(super) fn switch(&mut self, cases: &[(Option<Template>, Flow)], scope: &Scope) -> Advance {
@@ -34,7 +30,8 @@ impl<'a> Machine<'a> {
         else {
             return Err(Standard::Expression.error("an error needs a type, and a status that is a whole number"));
         };
-        Ok(WorkflowError { kind, status, title: text("title"), detail: text("detail"), instance: text("instance") })
+        let [title, detail, instance] = ["title", "detail", "instance"].map(text);
+        Ok(WorkflowError { kind, status, title, detail, instance, passing: None })
     }
 
     /// The event is checked here, so that a bad one fails its task and is not lost on the way out.
@@ -64,39 +61,5 @@ impl<'a> Machine<'a> {
         self.emits.push(json);
         self.unsaved = true;
         Ok(event)
-    }
-
-    pub(super) fn call(
-        &mut self,
-        call: &'a Call,
-        reply: &mut Option<oneshot::Receiver<Fallible<Datum>>>,
-        deadline: Option<Time>,
-        scope: &Scope,
-    ) -> Advance {
-        if let Some(receiver) = reply {
-            let Some(result) = receiver.try_recv().map_err(|error| Standard::Runtime.error(error))? else {
-                return Ok(None);
-            };
-            self.unsaved = true;
-            return Ok(Some((bounded(result?)?, Flow::Continue)));
-        }
-        let eval = |template: Option<&Template>| {
-            template.map_or_else(|| Ok(Revealed::default()), |template| self.eval_for_request(template, scope))
-        };
-        let operation = call.operation.as_ref();
-        let (sender, receiver) = oneshot::channel();
-        let outgoing = Outgoing {
-            call,
-            key: scope.key(&self.start.run_id),
-            deadline,
-            request: eval(Some(&call.request))?,
-            authentication: eval(call.authentication.as_ref())?,
-            document_uri: eval(operation.map(|operation| &operation.document_uri))?,
-            document_authentication: eval(operation.and_then(|operation| operation.document_authentication.as_ref()))?,
-            reply: Some(sender),
-        };
-        self.calls.push_back(outgoing);
-        *reply = Some(receiver);
-        Ok(None)
     }
 }

@@ -45,16 +45,40 @@ pub struct Frame<V = Datum> {
 pub enum Progress<V = Datum> {
     /// A task that ends in the turn in which it begins.
     Instant,
-    /// Dropping the receiver cancels the call. A resumed run has none, and so makes the call again.
-    Call {
-        #[serde(skip)]
-        reply: Option<oneshot::Receiver<Fallible<Datum>>>,
-    },
+    Call(Calling<V>),
     Wait(Time),
     List(Cursor<V>),
     For(Loop<V>),
     Fork(Vec<Branch<V>>),
     Try(Trial<V>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Calling<V = Datum> {
+    /// Dropping the receiver cancels the call. A resumed run has none, and so makes the call again.
+    #[serde(skip)]
+    pub reply: Option<oneshot::Receiver<Fallible<Datum>>>,
+    #[serde(skip)]
+    pub may_have_been_sent: bool,
+    /// `$context` when the call began. Stored only once it has failed, as each branch may hold a different one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<V>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retrying: Option<Box<Retrying>>,
+}
+
+/// A call that has failed for a passing reason.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Retrying {
+    /// How many have failed.
+    pub attempts: u32,
+    /// How many of those got no answer in time.
+    pub unanswered: u32,
+    pub next: Time,
+    /// No attempt starts after this.
+    pub until: Time,
+    /// The last one's.
+    pub error: WorkflowError,
 }
 
 /// A place in a list of tasks.
@@ -100,6 +124,12 @@ pub enum Stage {
     Catching,
 }
 
+impl Calling {
+    pub fn new(may_have_been_sent: bool) -> Calling {
+        Calling { reply: None, may_have_been_sent, context: None, retrying: None }
+    }
+}
+
 impl Cursor {
     pub fn new(data: Datum) -> Cursor {
         Cursor { position: 0, turn: 0, data, current: None }
@@ -108,20 +138,34 @@ impl Cursor {
 
 /// What a run that cannot go on is waiting for.
 #[derive(Default)]
-pub struct Awaited {
+pub struct Awaited<'a> {
     /// The first wait or time-out to come.
     pub earliest: Option<Time>,
     /// The first time-out.
     pub deadline: Option<Time>,
     pub reply: bool,
+    /// The first call that is being tried again.
+    pub retrying: Option<&'a Retrying>,
+}
+
+impl<'a> Awaited<'a> {
+    pub fn by(root: Option<&'a Frame>) -> Awaited<'a> {
+        let mut awaited = Awaited::default();
+        root.into_iter().for_each(|root| root.note_awaited(&mut awaited));
+        awaited
+    }
 }
 
 impl Frame {
-    pub fn note_awaited(&self, awaited: &mut Awaited) {
+    fn note_awaited<'a>(&'a self, awaited: &mut Awaited<'a>) {
         let (mut wake, mut deadline) = (None, None);
         match &self.progress {
             Progress::Instant => {}
-            Progress::Call { .. } => awaited.reply = true,
+            Progress::Call(Calling { reply, retrying, .. }) => {
+                wake = retrying.as_ref().filter(|_| reply.is_none()).map(|retrying| retrying.next);
+                awaited.reply |= wake.is_none();
+                awaited.retrying = awaited.retrying.or(retrying.as_deref());
+            }
             Progress::Wait(until) | Progress::Try(Trial { stage: Stage::Resting { until }, .. }) => wake = Some(*until),
             Progress::List(cursor) | Progress::For(Loop { cursor, .. }) | Progress::Try(Trial { cursor, .. }) => {
                 cursor.current.iter().for_each(|frame| frame.note_awaited(awaited));
@@ -146,7 +190,12 @@ impl<V> Frame<V> {
     fn map<W>(&self, f: &mut impl FnMut(&V) -> W) -> Frame<W> {
         let progress = match &self.progress {
             Progress::Instant => Progress::Instant,
-            Progress::Call { .. } => Progress::Call { reply: None },
+            Progress::Call(Calling { context, retrying, .. }) => Progress::Call(Calling {
+                reply: None,
+                may_have_been_sent: true,
+                context: context.as_ref().filter(|_| retrying.is_some()).map(&mut *f),
+                retrying: retrying.clone(),
+            }),
             Progress::Wait(until) => Progress::Wait(*until),
             Progress::List(cursor) => Progress::List(cursor.map(f)),
             Progress::For(Loop { items, index, admitted, cursor }) => {

@@ -5,15 +5,23 @@ use std::time::Duration;
 use downbeat_core::Time;
 use downbeat_core::expr::Datum;
 
-use super::scope::Scope;
+use super::scope::{Scope, Trail};
 use super::state::{Cursor, Stage, Trial};
 use super::{Advance, Machine};
+use crate::WorkflowError;
 use crate::error::{Fallible, same_kind};
 use crate::program::{Backoff, Catch, Flow, Guard, Retry, Task};
 use crate::template::bounded;
 
 /// For a policy with neither a delay nor a count, which would otherwise hammer a server that is down.
 const DEFAULT_DELAY: Duration = Duration::from_secs(1);
+
+/// A `try`, as the tasks in its body see it.
+pub struct Handler<'a> {
+    catch: &'a Catch,
+    retries: u32,
+    scope: &'a Scope<'a>,
+}
 
 impl Trial {
     /// Where `catch.then` leads, if the error was caught.
@@ -48,7 +56,9 @@ impl<'a> Machine<'a> {
         loop {
             match trial.stage {
                 Stage::Trying { deadline } => {
-                    let advance = self.list(body, &mut trial.cursor, &scope.trail.down(0));
+                    let handler = Handler { catch, retries: trial.retries, scope };
+                    let trail = Trail { handler: Some(&handler), ..scope.trail.down(0).ending_by(deadline) };
+                    let advance = self.list(body, &mut trial.cursor, &trail);
                     let mut error = match advance
                         .transpose()
                         .map_or_else(|| self.within(deadline, "attempt"), |ending| ending.map(Some))
@@ -57,9 +67,9 @@ impl<'a> Machine<'a> {
                         other => return other,
                     };
                     error.instance.get_or_insert_with(|| scope.task.path.clone());
-                    trial.error = bounded(self.vault.conceal(&error.to_datum(), &[]))?;
+                    trial.error = self.error_variable(&error)?;
                     trial.cursor = Cursor::new(scope.input.clone());
-                    trial.stage = self.recover(catch, trial, scope)?.ok_or(error)?;
+                    trial.stage = self.recover(&handler, &trial.error)?.ok_or(error)?;
                 }
                 Stage::Resting { until } if !self.has_come(until) => return Ok(None),
                 Stage::Resting { .. } => {
@@ -75,16 +85,27 @@ impl<'a> Machine<'a> {
         }
     }
 
+    fn error_variable(&self, error: &WorkflowError) -> Fallible<Datum> {
+        bounded(self.vault.conceal(&error.to_datum(), &[]))
+    }
+
+    /// Whether a `try` would take this error if it were raised now. One whose `when` would fail on it counts too.
+    pub(super) fn will_catch(&self, error: &WorkflowError, trail: Trail) -> bool {
+        std::iter::successors(trail.handler, |handler| handler.scope.trail.handler).any(|handler| {
+            !matches!(self.error_variable(error).and_then(|error| self.recover(handler, &error)), Ok(None))
+        })
+    }
+
     /// What follows an error, or `None` if it goes on upwards.
-    fn recover(&self, catch: &Catch, trial: &Trial, scope: &Scope) -> Fallible<Option<Stage>> {
-        let locals = [scope.trail.locals, std::slice::from_ref(&trial.error)].concat();
+    fn recover(&self, &Handler { catch, retries, scope }: &Handler, error: &Datum) -> Fallible<Option<Stage>> {
+        let locals = [scope.trail.locals, std::slice::from_ref(error)].concat();
         let scope = scope.with_locals(&locals);
-        if !fits(&catch.filter, &trial.error) || !self.admits(&catch.guard, &scope)? {
+        if !fits(&catch.filter, error) || !self.admits(&catch.guard, &scope)? {
             return Ok(None);
         }
         let Some(retry) = &catch.retry else { return Ok(Some(Stage::Catching)) };
         let is_handled = catch.body.is_some() || catch.then.is_some();
-        let resting = self.next_try(retry, trial.retries, &scope)?.map(|until| Stage::Resting { until });
+        let resting = self.next_try(retry, retries, &scope)?.map(|until| Stage::Resting { until });
         Ok(resting.or(is_handled.then_some(Stage::Catching)))
     }
 

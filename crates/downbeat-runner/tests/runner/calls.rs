@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use downbeat_runner::limits;
+use downbeat_runner::{NoReply, limits};
 use serde_json::{Value, json};
 
 use crate::world::{Answer, World, body, header, reply, typed};
@@ -77,7 +77,7 @@ async fn a_failed_call_is_a_communication_error() {
     for (answer, status, detail) in [
         (reply(404, json!("gone")), 404, r#"GET http://api.test/a answered 404: "gone""#),
         (typed(302, "text/plain", b""), 302, "GET http://api.test/a answered 302"),
-        (Some(Err("refused".into())), 500, "GET http://api.test/a failed: refused"),
+        (Some(Err(NoReply::Passing("refused".into()))), 500, "GET http://api.test/a failed: refused"),
         (typed(200, "text/plain", &huge), 500, "GET http://api.test/a failed: the reply goes past the limit of 4 MiB"),
         (typed(200, "application/json", b"<p>"), 500, "the reply cannot be read: not JSON: value expected at byte 0"),
     ] {

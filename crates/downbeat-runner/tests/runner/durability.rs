@@ -122,6 +122,29 @@ async fn a_state_is_small_exact_and_tied_to_its_workflow() {
 }
 
 #[tokio::test]
+async fn a_checkpoint_that_the_first_release_stored_resumes_under_the_same_key() {
+    let document = r#"
+do:
+  - each:
+      for: { in: '[1]' }
+      do:
+        - both:
+            fork:
+              branches:
+                - quick: { call: http, with: { method: post, endpoint: '${ .api + "/quick" }' } }
+                - guard:
+                    try: [{ slow: { call: http, with: { method: post, endpoint: '${ .api + "/slow" }' } } }]
+                    catch: {}
+"#;
+    let mut world = World::new(|request| reply(200, json!(header(request, "Idempotency-Key"))));
+    world.adjust = |start| start.run_id = "01a2e6d6-6a55-7000-8df5-5b5ae9b123d5".into();
+    world.log.lock().states.push(include_str!("first_release_checkpoint.json").into());
+    let key = "01a2e6d6-6a55-7000-8df5-5b5ae9b123d5-7cda077721cdb8992029";
+    assert_eq!(world.run(document, json!({})).await.unwrap(), json!(["quick", key]));
+    assert_eq!(world.urls(), ["http://127.0.0.1:35595/slow"]);
+}
+
+#[tokio::test]
 async fn a_long_loop_hands_its_events_over_as_it_goes() {
     let document = r#"do: [{l: {for: {in: '[range(500)]'}, do: [{e: {emit: {event: {with: {type: t, data: '${ "x" * 2000 }'}}}}}]}}]"#;
     let world = World::echo();

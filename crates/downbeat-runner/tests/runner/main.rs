@@ -4,6 +4,7 @@ mod calls;
 mod durability;
 mod examples;
 mod refusals;
+mod retries;
 mod secrets;
 mod tasks;
 mod world;

@@ -195,7 +195,7 @@ async fn an_oauth2_token_is_shared_until_it_expires_or_is_refused() {
     let world = authority();
     guarded(&world, &tasks, json!({})).await.unwrap();
     let ends: Vec<_> = world.urls().iter().map(|url| url.rsplit('/').next().unwrap().to_owned()).collect();
-    assert_eq!(ends, ["token", "ok", "ok", "token", "ok", "revoked", "token", "ok"]);
+    assert_eq!(ends, ["token", "ok", "ok", "token", "ok", "revoked", "token", "revoked", "token", "ok"]);
     let log = world.log.lock();
     assert_eq!(log.requests[0].url, "http://api.test/shared/oauth2/token");
     assert_eq!(

@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use downbeat_core::Time;
+use downbeat_core::schedule::{Overlap, Retry};
 use downbeat_runner::{
-    Checkpoint, Ending, Host, Interrupted, Program, Request, Response, Secret, Start, Step, WorkflowError, run,
+    Checkpoint, Ending, Host, Interrupted, NoReply, Program, Request, Response, Secret, Start, Step, WorkflowError, run,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 pub const STARTED_AT: &str = "2027-01-04T09:00:00Z";
 
 /// `None` never answers.
-pub type Answer = Option<Result<Response, String>>;
+pub type Answer = Option<Result<Response, NoReply>>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Crash {
@@ -31,6 +32,8 @@ pub struct Log {
     /// Calls of `Host::checkpoint`.
     pub checkpoints: usize,
     pub waits: Vec<Duration>,
+    /// What was given to `Host::back_off`.
+    pub failures: Vec<(u32, String)>,
     /// Stores attempted, of checkpoints, waits and the ending.
     pub commits: usize,
     pub crashes: usize,
@@ -46,6 +49,8 @@ pub struct World {
     pub downtime: Duration,
     /// Whether time also passes between waits.
     pub ticking: Option<Instant>,
+    /// Changes each `Start`.
+    pub adjust: fn(&mut Start),
     pub log: Mutex<Log>,
 }
 
@@ -54,7 +59,9 @@ pub fn reply(status: u16, body: Value) -> Answer {
 }
 
 pub fn typed(status: u16, media_type: &str, body: &[u8]) -> Answer {
-    Some(Ok(Response { status, headers: vec![("Content-Type".into(), media_type.into())], body: body.into() }))
+    let (headers, retry_after) =
+        (vec![("Content-Type".into(), media_type.into())], (status == 503).then_some(Duration::ZERO));
+    Some(Ok(Response { status, headers, body: body.into(), retry_after, was_resent: false }))
 }
 
 pub fn header<'a>(request: &'a Request, name: &str) -> &'a str {
@@ -75,7 +82,17 @@ pub fn program(document: &str) -> Program {
 
 pub fn start(input: &Value, state: Option<String>) -> Start {
     let (input, started_at) = (input.to_string(), STARTED_AT.parse().unwrap());
-    Start { run_id: "run-1".into(), input, started_at, metadata: json!({"cause": "cron"}), state }
+    Start {
+        run_id: "run-1".into(),
+        input,
+        started_at,
+        metadata: json!({"cause": "cron"}),
+        retry: Retry { attempts: None, max_age: Duration::from_hours(24), is_explicit: false },
+        overlap: Overlap::Allow,
+        deadline: None,
+        starts_over: false,
+        state,
+    }
 }
 
 /// Runs a workflow that calls nothing.
@@ -86,7 +103,7 @@ pub async fn pure(document: &str, input: Value) -> Result<Value, Box<WorkflowErr
 impl World {
     pub fn new(serve: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> World {
         let (serve, log) = (Box::new(serve), Mutex::default());
-        World { serve, secrets: Vec::new(), crash: None, downtime: Duration::ZERO, ticking: None, log }
+        World { serve, secrets: Vec::new(), crash: None, downtime: Duration::ZERO, ticking: None, adjust: |_| {}, log }
     }
 
     /// Answers every request with the request.
@@ -120,14 +137,15 @@ impl World {
     /// Runs to the end. Each resumption compiles the document afresh, as another node would.
     pub async fn run(&self, document: &str, input: Value) -> Result<Value, Box<WorkflowError>> {
         loop {
-            let state = self.log.lock().states.last().cloned();
-            let (result, steps, emits) = match run(&program(document), start(&input, state), self).await {
+            let mut start = start(&input, self.log.lock().states.last().cloned());
+            (self.adjust)(&mut start);
+            let (result, steps, emits) = match run(&program(document), start, self).await {
                 Ending::Completed { output, steps, emits } => {
                     (Ok(serde_json::from_str(&output).unwrap()), steps, emits)
                 }
                 Ending::Faulted { error, steps, emits } => (Err(error.into()), steps, emits),
                 Ending::Interrupted => continue,
-                Ending::Waiting { until, checkpoint: Checkpoint { state, steps, emits } } => {
+                Ending::Waiting { until, checkpoint: Checkpoint { state, steps, emits, .. } } => {
                     if self.commit(Some(state), steps, emits).0 {
                         let wait = until.since(self.now());
                         let mut log = self.log.lock();
@@ -150,7 +168,7 @@ impl Host for World {
         STARTED_AT.parse::<Time>().unwrap() + self.log.lock().skipped + passed
     }
 
-    async fn http(&self, request: Request) -> Result<Response, String> {
+    async fn http(&self, request: Request) -> Result<Response, NoReply> {
         {
             let (mut log, key) = (self.log.lock(), header(&request, "Idempotency-Key"));
             let shows_key = |step: &Step| step.output.as_ref().is_some_and(|output| output.get().contains(key));
@@ -167,6 +185,12 @@ impl Host for World {
             Some(answer) => answer,
             None => std::future::pending().await,
         }
+    }
+
+    /// One second after the first attempt, two after the second, and so on.
+    fn back_off(&self, attempt: u32, error: &WorkflowError, asked: Duration) -> Time {
+        self.log.lock().failures.push((attempt, error.to_string()));
+        self.now() + asked.max(Duration::from_secs(attempt.into()))
     }
 
     fn secret(&self, name: &str) -> Option<Secret> {

@@ -5,16 +5,15 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use downbeat_core::event::Event;
-use downbeat_core::run::Run;
+use downbeat_core::run::{Run, storable_reason};
 use downbeat_core::schedule::Revision;
 use downbeat_core::{Time, own_event};
-use downbeat_runner::{Checkpoint, Host, Interrupted, Request, Response, Secret, Step};
+use downbeat_runner::{Checkpoint, Host, Interrupted, NoReply, Request, Response, Secret, Step, WorkflowError};
 use downbeat_store::ledger::Report;
 use parking_lot::Mutex;
-use reqwest::header::CONTENT_LENGTH;
 
 use super::as_json;
-use crate::outbound::{explain, read_body};
+use crate::courier::Health;
 use crate::targets::{Failure, Targets};
 
 /// A workflow that ends sooner than this is written once.
@@ -28,6 +27,8 @@ pub struct RunHost<'a> {
     pub run: Mutex<Run>,
     /// Held while progress is stored. True while the store has yet to hear that the run has started.
     pub storing: tokio::sync::Mutex<bool>,
+    /// Why the run fails, and the checkpoint that was not stored, once Kafka has refused one of its events.
+    pub refused: Mutex<Option<(String, Checkpoint)>>,
 }
 
 impl RunHost<'_> {
@@ -58,12 +59,13 @@ impl RunHost<'_> {
     }
 
     /// Sends emitted events to the topic for them, if there is one, before the checkpoint that would stop them being
-    /// emitted again. While Kafka is away the run waits here.
-    pub async fn publish(&self, emits: &[String]) {
+    /// emitted again. While Kafka is away the run waits here. The error names the first event that it will never take.
+    pub async fn publish(&self, emits: &[String]) -> Result<(), String> {
         let Some(topic) = self.targets.node.settings.kafka.as_ref().and_then(|kafka| kafka.emit_topic.as_deref())
         else {
-            return;
+            return Ok(());
         };
+        let mut refusal = None;
         for json in emits {
             let Ok(event) = Event::from_json(own_event::emitted_by(&self.run.lock(), json).as_bytes()) else {
                 continue;
@@ -79,11 +81,14 @@ impl RunHost<'_> {
                     "an emitted event did not reach Kafka"
                 );
                 if retry.is_none() {
+                    let (id, kind) = (event.id(), event.attribute("type").unwrap_or_default());
+                    refusal.get_or_insert(format!("the emitted event {id} ({kind}) cannot go to {topic}: {reason}"));
                     break;
                 }
                 tokio::time::sleep(REST).await;
             }
         }
+        refusal.map_or(Ok(()), Err)
     }
 }
 
@@ -92,43 +97,54 @@ impl Host for RunHost<'_> {
         self.targets.node.clock.now()
     }
 
-    async fn http(&self, request: Request) -> Result<Response, String> {
-        let method = request.method.parse().map_err(|_| format!("{:?} is not an HTTP method", request.method))?;
-        let url = request.url.parse().map_err(|error| format!("the endpoint is not a URL: {error}"))?;
-        let client = self.targets.outbound.client_for(&url).map_err(|forbidden| forbidden.to_string())?;
-        let _turn = self.targets.turnstiles.pass(&url, &self.targets.node.settings).await;
-        while !self.targets.node.may_send() {
+    async fn http(&self, mut request: Request) -> Result<Response, NoReply> {
+        let Targets { node, outbound, turnstiles, .. } = self.targets;
+        let url =
+            request.url.parse().map_err(|error| NoReply::Lasting(format!("the endpoint is not a URL: {error}")))?;
+        outbound.check(&url).map_err(|forbidden| NoReply::Lasting(forbidden.to_string()))?;
+        let _turn = turnstiles.pass(&url, &node.settings).await;
+        while !node.may_send() {
             tokio::time::sleep(REST).await;
         }
-        let mut call = client.request(method, url).timeout(request.timeout);
-        let has_trace = request.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("traceparent"));
-        let trace = self.run.lock().detail().and_then(|detail| detail.traceparent.clone()).filter(|_| !has_trace);
-        for (name, value) in request.headers.into_iter().chain(trace.map(|trace| ("traceparent".into(), trace))) {
-            call = call.header(name, value);
+        {
+            let mut run = self.run.lock();
+            run.attempts = run.attempts.max(request.attempt);
+            let has_trace = request.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("traceparent"));
+            let trace = run.detail().and_then(|detail| detail.traceparent.clone()).filter(|_| !has_trace);
+            request.headers.extend(trace.map(|trace| ("traceparent".into(), trace)));
         }
-        if !request.body.is_empty() || matches!(&*request.method, "POST" | "PUT" | "PATCH") {
-            call = call.header(CONTENT_LENGTH, request.body.len()).body(request.body);
-        }
-        let mut response = call.send().await.map_err(|error| explain(&error))?;
-        let body = read_body(&mut response, request.max_reply_bytes).await.map_err(|error| explain(&error))?;
-        if body.len() > request.max_reply_bytes {
-            return Err(format!("the reply is longer than the limit of {} bytes", request.max_reply_bytes));
-        }
-        let headers = response
-            .headers()
-            .iter()
-            .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned()));
-        Ok(Response { status: response.status().as_u16(), headers: headers.collect(), body })
+        let exchange = turnstiles.connections.exchange(&url, &request, &node.settings);
+        tokio::time::timeout(request.timeout, exchange).await.unwrap_or(Err(NoReply::Unanswered))
+    }
+
+    /// A call backs off as a start does. It counts its own attempts, so a copy of the run stands in for it.
+    fn back_off(&self, attempt: u32, error: &WorkflowError, asked: Duration) -> Time {
+        let (mut run, now) = (self.run.lock(), self.now());
+        let mut call = run.clone();
+        call.attempts = attempt - 1;
+        // The run's deadline ends the wait by itself, and must not bring the next attempt forward.
+        call.detail_mut().released_at = Some(Time::MAX);
+        let mut failure = Failure::passing(error, Health::Unknown);
+        failure.retry = Some(asked);
+        self.targets.conclude(&mut call, &self.revision.schedule, now, Err(failure), |_, ()| {});
+        run.detail_mut().failures = std::mem::take(&mut call.detail_mut().failures);
+        call.due_at.unwrap_or(now)
     }
 
     fn secret(&self, name: &str) -> Option<Secret> {
         self.targets.node.settings.secrets.get(name).cloned()
     }
 
-    async fn checkpoint(&self, Checkpoint { state, steps, emits }: Checkpoint) -> Result<(), Interrupted> {
-        self.publish(&emits).await;
+    async fn checkpoint(&self, checkpoint: Checkpoint) -> Result<(), Interrupted> {
+        let published = self.publish(&checkpoint.emits).await;
         let mut is_new = self.storing.lock().await;
         *is_new = false;
+        if let Err(reason) = published {
+            *self.refused.lock() = Some((reason, checkpoint));
+            return Err(Interrupted);
+        }
+        let Checkpoint { state, steps, emits, reason } = checkpoint;
+        self.run.lock().reason = reason.as_deref().map(storable_reason);
         self.store(Some(state), &steps, emits).await
     }
 }

@@ -1,14 +1,15 @@
 //! The built-in runner as a target: which document a run executes, and what its endings mean for the run.
 
+mod connections;
 mod host;
 mod turnstiles;
 
 use std::sync::Arc;
 
-use downbeat_core::definition::{Dialect, dialect_of};
+use downbeat_core::definition::{self, Dialect, dialect_of};
 use downbeat_core::key::RevisionId;
-use downbeat_core::run::{Run, RunState};
-use downbeat_core::schedule::Revision;
+use downbeat_core::run::{Run, RunState, storable_reason};
+use downbeat_core::schedule::{Retry, Revision};
 use downbeat_core::start::Start;
 use downbeat_runner::{Checkpoint, Ending, Interrupted, Program, Step};
 use downbeat_store::Refusal;
@@ -27,19 +28,25 @@ const MOST_PROGRAMS: usize = 4096;
 
 /// Compiled documents.
 #[derive(Default)]
-pub struct Programs(Mutex<FxHashMap<RevisionId, Arc<Program>>>);
+pub struct Programs(Mutex<FxHashMap<RevisionId, Arc<Document>>>);
+
+struct Document {
+    program: Program,
+    /// Its own, which holds when a schedule that has none starts it.
+    retry: Retry,
+}
 
 impl Targets {
     pub(super) async fn run_workflow(&self, report: &mut Report, name: &str) -> Attended {
         let (revision, now) = (report.revision.clone(), self.node.clock.now());
         let (schedule, run) = (&revision.schedule, &mut report.run);
         let started_at = run.started_at.unwrap_or(now);
-        let ready = match self.program(&revision, run, name).await {
+        let ready = match self.document(&revision, run, name).await {
             Err(Refusal::Store(_)) => return Attended::StoreAway,
             Err(refusal) => Err(refusal.to_string()),
-            Ok(program) => Start { schedule, run, sent_at: started_at }.input().map(|input| (program, input)),
+            Ok(document) => Start { schedule, run, sent_at: started_at }.input().map(|input| (document, input)),
         };
-        let (program, input) = match ready {
+        let (document, input) = match ready {
             Ok(ready) => ready,
             Err(reason) => {
                 return Attended::Report(self.conclude(run, schedule, now, Err(Failure::lasting(reason)), |_, ()| {}));
@@ -49,64 +56,83 @@ impl Targets {
         if is_new {
             self.conclude(run, schedule, now, Ok(()), |_, ()| {});
         }
+        let (policies, state) = (&schedule.policies, run.detail_mut().checkpoint.take());
         let start = downbeat_runner::Start {
             run_id: run.id.to_string(),
             input,
             started_at,
             metadata: json!({ "schedule": schedule.name, "trigger": run.cause, "scheduledAt": run.scheduled_at }),
-            state: run.detail_mut().checkpoint.take(),
+            retry: if policies.retry.is_explicit { policies.retry } else { document.retry },
+            overlap: policies.overlap,
+            deadline: policies.timeout.map(|_| run.deadline(policies)),
+            starts_over: !is_new && state.is_none(),
+            state,
         };
         run.events = None;
-        let host = RunHost { targets: self, revision: &revision, run: Mutex::new(run.clone()), storing: is_new.into() };
+        let host = RunHost {
+            targets: self,
+            revision: &revision,
+            run: Mutex::new(run.clone()),
+            storing: is_new.into(),
+            refused: Mutex::default(),
+        };
         let running = async {
-            let ending = downbeat_runner::run(&program, start, &host).await;
-            host.publish(match &ending {
+            let ending = downbeat_runner::run(&document.program, start, &host).await;
+            let emits: &[String] = match &ending {
                 Ending::Completed { emits, .. } | Ending::Faulted { emits, .. } => emits,
                 Ending::Waiting { checkpoint, .. } => &checkpoint.emits,
                 Ending::Interrupted => &[],
-            })
-            .await;
+            };
+            let published = host.publish(emits).await;
             *host.storing.lock().await = false;
-            ending
+            (ending, published.err())
         };
         let running = async {
             tokio::select! {
                 biased;
                 ending = running => ending,
-                Interrupted = host.show_as_running() => Ending::Interrupted,
+                Interrupted = host.show_as_running() => (Ending::Interrupted, None),
             }
         };
-        let ending = tokio::time::timeout(run.deadline(&schedule.policies).since(now), running).await;
+        let ending = tokio::time::timeout(run.deadline(policies).since(now), running).await;
         *run = host.run.lock().clone();
-        let (now, policies) = (self.node.clock.now(), &schedule.policies);
+        let now = self.node.clock.now();
+        let Ok((ending, mut refusal)) = ending else {
+            run.expire(policies, now.max(run.deadline(policies)));
+            return Attended::Report(Health::Unknown);
+        };
         let (steps, emits) = match ending {
-            Ok(Ending::Interrupted) => return Attended::Overtaken,
-            Err(_) => {
-                run.expire(policies, now.max(run.deadline(policies)));
-                Default::default()
+            Ending::Interrupted => {
+                let Some((reason, checkpoint)) = host.refused.lock().take() else { return Attended::Overtaken };
+                refusal = Some(reason);
+                (checkpoint.steps, checkpoint.emits)
             }
-            Ok(Ending::Completed { output, steps, emits }) => {
+            Ending::Completed { output, steps, emits } => {
                 keep_output(run, Some(output));
                 run.end(RunState::Succeeded, None, now);
                 (steps, emits)
             }
-            Ok(Ending::Faulted { error, steps, emits }) => {
+            Ending::Faulted { error, steps, emits } => {
                 run.end(RunState::Failed, Some(&error.to_string()), now);
                 (steps, emits)
             }
-            Ok(Ending::Waiting { until, checkpoint: Checkpoint { state, steps, emits } }) => {
+            Ending::Waiting { until, checkpoint: Checkpoint { state, steps, emits, reason } } => {
                 run.detail_mut().checkpoint = Some(state);
+                run.reason = reason.as_deref().map(storable_reason);
                 run.wait_until(until, policies);
                 (steps, emits)
             }
         };
+        if let Some(reason) = refusal {
+            run.end(RunState::Failed, Some(&reason), now);
+        }
         report.steps = as_json(&steps);
         report.emits = emits;
         Attended::Report(Health::Unknown)
     }
 
     /// A run keeps the revision of the document that it began with.
-    async fn program(&self, revision: &Revision, run: &mut Run, name: &str) -> Result<Arc<Program>, Refusal> {
+    async fn document(&self, revision: &Revision, run: &mut Run, name: &str) -> Result<Arc<Document>, Refusal> {
         let id = match run.detail().and_then(|detail| detail.program) {
             Some(id) => id,
             None if revision.schedule.request.is_none() && name == &*revision.schedule.name => revision.id,
@@ -116,18 +142,19 @@ impl Targets {
                 *run.detail_mut().program.insert(found.ok_or_else(|| no_document(name))?)
             }
         };
-        if let Some(program) = self.programs.0.lock().get(&id) {
-            return Ok(program.clone());
+        if let Some(document) = self.programs.0.lock().get(&id) {
+            return Ok(document.clone());
         }
         let json = self.node.read(move |reader| reader.definition_json(id)).await?;
         let json = json.filter(|json| dialect_of(json) == Some(Dialect::Document)).ok_or_else(|| no_document(name))?;
-        let program = Arc::new(compile(&json).map_err(Refusal::Invalid)?);
+        let retry = definition::load(&json).map_err(|error| Refusal::Invalid(vec![error]))?.policies.retry;
+        let document = Arc::new(Document { program: compile(&json).map_err(Refusal::Invalid)?, retry });
         let mut programs = self.programs.0.lock();
         if programs.len() >= MOST_PROGRAMS {
             programs.clear();
         }
-        programs.insert(id, program.clone());
-        Ok(program)
+        programs.insert(id, document.clone());
+        Ok(document)
     }
 }
 

@@ -8,11 +8,16 @@ use rustc_hash::FxHashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use url::Url;
 
+use super::connections::Connections;
 use crate::settings::Settings;
 
-/// By `host:port`. One lasts for as long as a call is out or waiting.
 #[derive(Default)]
-pub struct Turnstiles(Mutex<FxHashMap<String, Weak<Semaphore>>>);
+pub struct Turnstiles {
+    /// By `host:port`. One lasts for as long as a call is out or waiting.
+    known: Mutex<FxHashMap<String, Weak<Semaphore>>>,
+    /// What a call goes out on, once it has passed.
+    pub(super) connections: Connections,
+}
 
 impl Turnstiles {
     /// Waits, first come first served, until a call to `url` may go out. Keep the result until it is over.
@@ -21,7 +26,7 @@ impl Turnstiles {
     }
 
     fn of(&self, host: String, settings: &Settings) -> Arc<Semaphore> {
-        let mut known = self.0.lock();
+        let mut known = self.known.lock();
         if let Some(turnstile) = known.get(&host).and_then(Weak::upgrade) {
             return turnstile;
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::error::{Result, StoreError};
 use crate::migrations;
 use crate::sql::{Cell, Dialect, Param, Purpose, Sql, params};
-use crate::store::{Location, WallClock};
+use crate::store::{Address, Location, WallClock};
 
 const ROWS_PER_PAGE: usize = 2000;
 /// A row can have megabytes, and PostgreSQL takes no statement over a gigabyte.
@@ -35,7 +35,7 @@ const TABLES: [(&str, usize); 16] = [
 ];
 
 /// Writes either kind of store, in use or not, to a new SQLite file. The file appears only once it is whole.
-pub fn backup(from: &str, to: &Path, clock: WallClock) -> Result<u64> {
+pub fn backup<'a>(from: impl Into<Address<'a>>, to: &Path, clock: WallClock) -> Result<u64> {
     let unusable = |cause: String| StoreError::Unusable(format!("the backup {} {cause}", to.display()));
     if to.exists() {
         return Err(unusable("already exists; choose a new name".into()));
@@ -44,7 +44,8 @@ pub fn backup(from: &str, to: &Path, clock: WallClock) -> Result<u64> {
     let parent = to.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let folder = tempfile::tempdir_in(parent).map_err(unwritable)?;
     let partial = folder.path().join("partial.db");
-    let rows = copy_between(&Location::parse(from, clock.clone())?, &Location::File(partial.clone(), clock))?;
+    let source = open_source(&Location::parse(from.into(), clock.clone())?)?;
+    let rows = copy_between(source, Location::File(partial.clone(), clock))?;
     // Closing moves the rows from the log into the file. If the disk fills then, SQLite keeps the log and says nothing.
     if partial.with_extension("db-wal").exists() {
         return Err(unusable("could not be finished; the disk needs room for twice the store's size".into()));
@@ -56,16 +57,49 @@ pub fn backup(from: &str, to: &Path, clock: WallClock) -> Result<u64> {
 }
 
 /// Moves a store into an empty one, and returns the number of rows. Neither may have a node running on it.
-pub fn copy(from: &str, to: &str, clock: WallClock) -> Result<u64> {
-    let (source, target) = (Location::parse(from, clock.clone())?, Location::parse(to, clock)?);
-    let _exclusive = (source.lock()?, target.lock()?);
-    refuse_live_nodes(&source, "source")?;
-    copy_between(&source, &target)
+pub fn copy<'a>(from: impl Into<Address<'a>>, to: impl Into<Address<'a>>, clock: WallClock) -> Result<u64> {
+    let (mut from, mut to): (Address, Address) = (from.into(), to.into());
+    // One schema is given for both, and between a file and PostgreSQL it is the latter's.
+    match (from.is_postgres(), to.is_postgres()) {
+        (false, true) => from.schema = None,
+        (true, false) => to.schema = None,
+        _ => {}
+    }
+    let (from, to) = (Location::parse(from, clock.clone())?, Location::parse(to, clock)?);
+    let _exclusive = (from.lock()?, to.lock()?);
+    let mut source = open_source(&from)?;
+    refuse_live_nodes(&mut source, "source")?;
+    // Asked before it is migrated, which would stop an older release's nodes.
+    if let Some(mut target) = migrations::find(&to, connect)? {
+        refuse_live_nodes(&mut target, "destination")?;
+        refuse_filled(&mut target)?;
+    }
+    copy_between(source, to)
 }
 
-fn refuse_live_nodes(location: &Location, role: &str) -> Result<()> {
-    let Location::Server(_) = location else { return Ok(()) };
-    let mut sql = location.connect(CACHE_MEGABYTES, PATIENCE)?;
+fn connect(location: &Location) -> Result<Sql> {
+    location.connect(CACHE_MEGABYTES, PATIENCE)
+}
+
+fn open_source(location: &Location) -> Result<Sql> {
+    let missing = || match location {
+        Location::File(path, _) => format!("there is no store at {}", path.display()),
+        Location::Server(_) => "there is no store in the source's schema; give the --store-schema of its nodes".into(),
+    };
+    migrations::find(location, connect)?.ok_or_else(|| StoreError::Unusable(missing()))
+}
+
+fn refuse_filled(target: &mut Sql) -> Result<()> {
+    if target.value::<i64>("SELECT last FROM serials", &[])? == Some(0) {
+        return Ok(());
+    }
+    Err(StoreError::Unusable("the destination is not empty; give an empty database or a new file".into()))
+}
+
+fn refuse_live_nodes(sql: &mut Sql, role: &str) -> Result<()> {
+    if sql.dialect() == Dialect::Sqlite {
+        return Ok(());
+    }
     let now = sql.0.now()?;
     match sql.value::<String>("SELECT name FROM nodes WHERE expires_at > $1", &params![now])? {
         Some(node) => {
@@ -75,15 +109,8 @@ fn refuse_live_nodes(location: &Location, role: &str) -> Result<()> {
     }
 }
 
-fn copy_between(from: &Location, to: &Location) -> Result<u64> {
-    if let Location::File(path, _) = from
-        && !path.is_file()
-    {
-        return Err(StoreError::Unusable(format!("there is no store at {}", path.display())));
-    }
-    let (mut source, mut target) = (from.connect(CACHE_MEGABYTES, PATIENCE)?, to.connect(CACHE_MEGABYTES, PATIENCE)?);
-    migrations::migrate(&mut target)?;
-    refuse_live_nodes(to, "destination")?;
+fn copy_between(mut source: Sql, mut to: Location) -> Result<u64> {
+    let mut target = migrations::migrate(&mut to, connect)?;
     source.transaction(Purpose::Snapshot, |source, _| {
         if migrations::version(source)? != migrations::version(&mut target)? {
             return Err(StoreError::Unusable(
@@ -91,11 +118,7 @@ fn copy_between(from: &Location, to: &Location) -> Result<u64> {
             ));
         }
         target.transaction(Purpose::Maintenance, |target, _| {
-            if target.value::<i64>("SELECT last FROM serials", &[])? != Some(0) {
-                return Err(StoreError::Unusable(
-                    "the destination is not empty; give an empty database or a new file".into(),
-                ));
-            }
+            refuse_filled(target)?;
             TABLES.iter().map(|&(table, key_width)| copy_table(source, target, table, key_width)).sum()
         })
     })

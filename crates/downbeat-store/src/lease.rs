@@ -7,7 +7,9 @@ use downbeat_core::key::{Shard, fair_share};
 use downbeat_core::time::millis;
 
 use crate::error::{Result, StoreError};
-use crate::sql::{Dialect, Purpose, Row, Sql, params, postgres};
+use crate::migrations::FORMAT;
+use crate::sql::postgres::{END_STALLED, Schema};
+use crate::sql::{Purpose, Row, Sql, params};
 use crate::store::Store;
 
 /// A transaction that has waited this long for the rest of a statement is one that its own node has given up on.
@@ -40,6 +42,8 @@ pub struct Lease {
     spare_others_until: Time,
     had_trouble: bool,
     stalls_ended_at: Time,
+    /// The advisory lock by which this store's transactions are known on PostgreSQL.
+    transaction_lock: Option<i64>,
 }
 
 struct Member {
@@ -62,6 +66,7 @@ impl Lease {
             spare_others_until: Time::default(),
             had_trouble: false,
             stalls_ended_at: Time::default(),
+            transaction_lock: store.schema().map(Schema::transaction_lock),
         };
         if length.is_none() {
             lease.sql.execute("DELETE FROM nodes", &[])?;
@@ -116,6 +121,7 @@ impl Lease {
         free.ok_or_else(|| StoreError::Unusable("the cluster already has 256 nodes, one for each shard".into()))
     }
 
+    /// A migration deletes every node's row. This is a write transaction, so that it fails if the format has moved on.
     fn register(&mut self) -> Result<()> {
         let (node, now) = (rand::random_range(1..1 << 53), self.sql.0.now()?);
         let row = params![
@@ -125,9 +131,11 @@ impl Lease {
             env!("CARGO_PKG_VERSION"),
             now,
             self.expiry(now),
-            self.leaving
+            self.leaving,
+            FORMAT
         ];
-        self.sql.execute("INSERT INTO nodes VALUES ($1, $2, $3, $4, $5, $6, 0, $7)", &row)?;
+        let insert = "INSERT INTO nodes VALUES ($1, $2, $3, $4, $5, $6, 0, $7, $8)";
+        self.sql.transaction(Purpose::Write, |sql, _| sql.execute(insert, &row))?;
         self.node = node;
         Ok(())
     }
@@ -175,11 +183,11 @@ impl Lease {
 
     /// Frees the locks of a node that froze, or was cut off, half-way through a statement.
     fn end_stalls(&mut self, now: Time, evicting: bool) {
-        let Some(length) = self.length.filter(|_| self.sql.dialect() == Dialect::Postgres) else { return };
+        let Some((length, lock)) = self.length.zip(self.transaction_lock) else { return };
         if evicting || !(self.stalls_ended_at..self.stalls_ended_at + length).contains(&now) {
             self.stalls_ended_at = now;
             let longest = if evicting { length * 3 / 4 } else { LONGEST_STALL };
-            match self.sql.column::<bool>(postgres::END_STALLED, &params![millis(longest)]) {
+            match self.sql.column::<bool>(END_STALLED, &params![millis(longest), lock]) {
                 Ok(ended) if ended.is_empty() => {}
                 Ok(ended) => tracing::warn!(count = ended.len(), "ended transactions that a silent node left open"),
                 Err(error) => tracing::debug!(%error, "could not look for stalled transactions"),

@@ -12,7 +12,7 @@ use crate::catalog::Catalog;
 use crate::error::{Result, StoreError};
 use crate::migrations;
 use crate::query::{Directory, Reader};
-use crate::sql::postgres::{Postgres, Server};
+use crate::sql::postgres::{Postgres, Schema, Server};
 use crate::sql::sqlite::Sqlite;
 use crate::sql::{Driver, Sql};
 
@@ -24,6 +24,32 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What SQLite, which has no clock worth asking, takes for the database's.
 pub type WallClock = Arc<dyn Fn() -> Time + Send + Sync>;
+
+/// A store as an operator names it.
+#[derive(Clone, Copy)]
+pub struct Address<'a> {
+    /// A file's path, or a `postgres://` URL.
+    pub location: &'a str,
+    pub schema: Option<&'a str>,
+}
+
+impl Address<'_> {
+    pub(crate) fn is_postgres(&self) -> bool {
+        matches!(self.location.split_once("://"), Some(("postgres" | "postgresql", _)))
+    }
+}
+
+impl<'a> From<&'a String> for Address<'a> {
+    fn from(location: &'a String) -> Address<'a> {
+        Address { location, schema: None }
+    }
+}
+
+impl<'a> From<(&'a str, Option<&'a str>)> for Address<'a> {
+    fn from((location, schema): (&'a str, Option<&'a str>)) -> Address<'a> {
+        Address { location, schema }
+    }
+}
 
 #[derive(Clone)]
 pub(crate) enum Location {
@@ -48,9 +74,12 @@ struct Shared {
 }
 
 impl Location {
-    pub(crate) fn parse(text: &str, clock: WallClock) -> Result<Location> {
+    pub(crate) fn parse(address: Address, clock: WallClock) -> Result<Location> {
+        let Address { location: text, schema } = address;
+        if address.is_postgres() {
+            return Ok(Location::Server(Box::new(Server::parse(text, schema.map(Schema::parse).transpose()?)?)));
+        }
         match text.split_once("://") {
-            Some(("postgres" | "postgresql", _)) => Ok(Location::Server(Box::new(Server::parse(text)?))),
             Some((scheme, _)) => Err(StoreError::Unusable(format!(
                 "a store is a file's path or a postgres:// URL, and {scheme}:// is neither"
             ))),
@@ -58,6 +87,9 @@ impl Location {
             None if text.starts_with("postgres:") || text.starts_with("postgresql:") || text.contains("password=") => {
                 Err(StoreError::Unusable("write a PostgreSQL store as postgres://USER:PASSWORD@HOST/DATABASE".into()))
             }
+            None if schema.is_some() => Err(StoreError::Unusable(format!(
+                "--store-schema is for PostgreSQL, and the store {text} is a SQLite file; leave it out"
+            ))),
             None => Ok(Location::File(text.into(), clock)),
         }
     }
@@ -78,8 +110,8 @@ impl Location {
 
 impl Store {
     /// Opens a file or a `postgres://` URL, and creates or migrates the schema. A file serves one process at a time.
-    pub fn open(location: &str, _schema: Option<&str>, clock: WallClock) -> Result<Store> {
-        let location = Location::parse(location, clock)?;
+    pub fn open(location: &str, schema: Option<&str>, clock: WallClock) -> Result<Store> {
+        let location = Location::parse(Address { location, schema }, clock)?;
         let exclusive = location.lock()?;
         Store::open_at(location, exclusive)
     }
@@ -90,9 +122,9 @@ impl Store {
         Store::open_at(Location::File(path.into(), clock), None)
     }
 
-    fn open_at(location: Location, exclusive: Option<File>) -> Result<Store> {
-        let mut sql = location.connect(READER_CACHE_MEGABYTES, PATIENCE)?;
-        migrations::migrate(&mut sql)?;
+    fn open_at(mut location: Location, exclusive: Option<File>) -> Result<Store> {
+        let mut sql =
+            migrations::migrate(&mut location, |location| location.connect(READER_CACHE_MEGABYTES, PATIENCE))?;
         let settings =
             sql.first("SELECT store_id, secret FROM settings", &[], |row| Ok((row.get()?, row.get::<Vec<u8>>()?)))?;
         let settings = settings.and_then(|(id, secret)| Some((id, secret.try_into().ok()?)));
@@ -145,6 +177,11 @@ impl Store {
             empty => empty.insert(self.0.location.connect(READER_CACHE_MEGABYTES, PATIENCE)?),
         };
         read(&mut Reader { sql, catalog: self.catalog(), directory: &self.0.directory })
+    }
+
+    /// Nothing for a file.
+    pub(crate) fn schema(&self) -> Option<&Schema> {
+        if let Location::Server(server) = &self.0.location { server.schema.as_ref() } else { None }
     }
 
     pub(crate) fn catalog(&self) -> &Catalog {

@@ -206,13 +206,14 @@ fn nodes_that_start_together_migrate_once(world: World) {
     let ids: Vec<&String> = results.iter().filter_map(|result| result.as_ref().ok()).collect();
     assert!(ids.len() == 4 || (!ids.is_empty() && !location.starts_with("postgres")), "{results:?}");
     assert!(ids.iter().all(|id| *id == ids[0]));
-    assert_eq!([world.database.count("downbeat_schema"), world.database.count("shards")], [1, 256]);
+    assert_eq!(world.database.sql("SELECT count(*) - max(version) FROM downbeat_schema"), [0]);
+    assert_eq!(world.database.count("shards"), 256);
 }
 
 fn nodes_that_join_together_get_different_numbers(world: World) {
     let store = world.database.open();
     // With only four numbers free, nodes that choose at once are likely to choose alike.
-    world.database.sql("INSERT INTO nodes SELECT shard + 1, shard, '', '', 0, 0, 0, 0 FROM shards WHERE shard >= 4");
+    world.database.sql("INSERT INTO nodes SELECT shard + 1, shard, '', '', 0, 0, 0, 0, 0 FROM shards WHERE shard >= 4");
     for _ in 0..5 {
         let join = || Lease::join(&store, "test", LEASE * 10).unwrap();
         let mut leases =

@@ -48,7 +48,8 @@ fn a_connection_that_was_closed_while_idle_costs_no_request() {
 fn a_node_that_hangs_while_starting_keeps_no_other_from_starting() {
     let database = Database::postgres();
     let id = database.open().id().to_owned();
-    database.sql("SELECT 1 FROM pg_advisory_lock(7237134580394058100)");
+    let migration_lock = xxhash_rust::xxh3::xxh3_64(b"downbeat migration downbeat") >> 1;
+    database.sql(&format!("SELECT 1 FROM pg_advisory_lock({migration_lock})"));
     let (location, clock, (sender, opened)) = (database.location.clone(), database.clock(), std::sync::mpsc::channel());
     std::thread::spawn(move || sender.send(Store::open(&location, None, clock).unwrap().id().to_owned()));
     assert_eq!(opened.recv_timeout(std::time::Duration::from_secs(60)), Ok(id));

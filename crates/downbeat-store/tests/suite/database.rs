@@ -9,10 +9,11 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
-/// Hides PostgreSQL's own clock behind one that reads a sequence, which no transaction rolls back.
-const MOVABLE_CLOCK: &str = "CREATE SEQUENCE test_clock MINVALUE 0;
-    CREATE FUNCTION public.clock_timestamp() RETURNS timestamptz LANGUAGE sql
-    AS $$ SELECT 'epoch'::timestamptz + last_value * interval '1 millisecond' FROM test_clock $$";
+/// Replaces this database's clock with one that reads a sequence, which no transaction rolls back.
+const MOVABLE_CLOCK: &str = "CREATE SEQUENCE public.test_clock MINVALUE 0;
+    ALTER FUNCTION pg_catalog.clock_timestamp() RENAME TO true_clock_timestamp;
+    CREATE FUNCTION pg_catalog.clock_timestamp() RETURNS timestamptz LANGUAGE sql
+    AS $$ SELECT 'epoch'::timestamptz + last_value * interval '1 millisecond' FROM public.test_clock $$";
 
 pub struct Database {
     pub location: String,
@@ -43,14 +44,12 @@ impl Database {
         let admin_url = std::env::var("DOWNBEAT_TEST_POSTGRES").expect("DOWNBEAT_TEST_POSTGRES names a server");
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let (admin, name) = (connect(&runtime, &admin_url), format!("suite_{:x}", rand::random::<u64>()));
-        for sql in
-            [format!("CREATE DATABASE {name}"), format!("ALTER DATABASE {name} SET search_path = public, pg_catalog")]
-        {
-            runtime.block_on(admin.batch_execute(&sql)).unwrap();
-        }
+        runtime.block_on(admin.batch_execute(&format!("CREATE DATABASE {name}"))).unwrap();
         let location = format!("{}/{name}", admin_url.rsplit_once('/').unwrap().0);
         let client = connect(&runtime, &location);
-        runtime.block_on(client.batch_execute(MOVABLE_CLOCK)).unwrap();
+        runtime
+            .block_on(client.batch_execute(&format!("{MOVABLE_CLOCK}; SET search_path = downbeat, public")))
+            .unwrap();
         Database { location, now: Arc::default(), backend: Backend::Postgres(Box::new(runtime), client) }
     }
 

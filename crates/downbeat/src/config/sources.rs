@@ -79,10 +79,14 @@ impl ServeArgs {
     }
 }
 
-/// The store of a server that has only this configuration file, or none if `path` is empty.
-pub fn store_in(path: &str) -> Result<String, Invalid> {
+/// The store and its schema for a server that has only this configuration file, or none if `path` is empty.
+pub fn store_in(path: &str) -> Result<(String, Option<String>), Invalid> {
     let file = read_file(path).map_err(|invalid| invalid.within(path))?;
-    file.get("store").map_or_else(|| Ok(Config::default().store), String::read).map_err(|invalid| invalid.within(path))
+    let read = |name: &str| {
+        let value = file.iter().find(|(written, _)| key(written) == name).map(|(_, value)| value);
+        value.map(String::read).transpose().map_err(|invalid| invalid.within(format!("{path}: {name}")))
+    };
+    Ok((read("store")?.unwrap_or_else(|| Config::default().store), read("store-schema")?))
 }
 
 fn read_file(path: &str) -> Result<Table, Invalid> {

@@ -1,5 +1,6 @@
 //! PostgreSQL, with nothing kept in the session, not even a prepared statement, so that PgBouncer can stand between.
 
+mod schema;
 mod server;
 mod statement;
 
@@ -7,16 +8,18 @@ use std::time::Duration;
 
 use downbeat_core::Time;
 use downbeat_core::invalid::causes;
-use futures::future::{join, join_all};
+use futures::future::{join, join_all, join3};
 use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
-use tokio_postgres::{Client, SimpleQueryMessage};
+use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 
+pub use self::schema::Schema;
 pub use self::server::Server;
 use self::statement::Statement;
 use super::{Cell, Dialect, Driver, EachRow, FailedCommit, Param, Purpose, Row};
 use crate::error::{Result, StoreError};
+use crate::migrations;
 
 const CLOCK: &str = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 /// Commits wait for the disk even where the server's default says otherwise.
@@ -27,12 +30,17 @@ const WRITE_SETTINGS: &str = "SET LOCAL statement_timeout = '8s'; SET LOCAL lock
     SET LOCAL idle_in_transaction_session_timeout = '3s'; SET LOCAL jit = off;
     SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
+/// For the transaction around a statement that is in no other.
+const STATEMENT_SETTINGS: &str = "SET LOCAL idle_in_transaction_session_timeout = '3s'";
+/// Every write reads this. A migration locks its table, so no write can commit to a format that it has not seen.
+const FORMAT: &str = "(SELECT max(version) FROM downbeat_schema)";
 /// No time-out covers a server that is waiting to receive the rest of a statement, or to send the rest of a reply.
-/// This ends Downbeat's own writes that have been in that state for `$1` milliseconds.
+/// This ends the writes that have been in that state for `$1` milliseconds, and that hold the advisory lock `$2`.
 pub const END_STALLED: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE datname = current_database() AND usename = session_user AND application_name = current_setting('application_name')
+    WHERE datname = current_database() AND usename = session_user
     AND backend_xid IS NOT NULL AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
-    AND state_change < now() - $1 * interval '1 millisecond'";
+    AND state_change < now() - $1 * interval '1 millisecond' AND pid IN (SELECT pid FROM pg_locks
+        WHERE locktype = 'advisory' AND objsubid = 1 AND granted AND (classid::bigint << 32 | objid::bigint) = $2)";
 /// A server's own limits on time would cut a long copy or migration short. Not every version has all of them.
 const NO_TIME_LIMITS: &str = "SELECT set_config(name, '0', true) FROM pg_settings
     WHERE name IN ('statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout')";
@@ -46,6 +54,8 @@ type Reply<T> = Result<T, tokio_postgres::Error>;
 /// A connection that is made again, between transactions, once it has broken.
 pub struct Postgres {
     server: Server,
+    /// What ties each transaction to the store's schema.
+    binding: String,
     /// How long a silent server is waited for.
     patience: Duration,
     transaction: Option<Purpose>,
@@ -67,7 +77,11 @@ impl Drop for Session {
 
 impl Postgres {
     pub fn new(server: Server, patience: Duration) -> Postgres {
-        Postgres { server, patience, transaction: None, deferred: Vec::new(), session: None }
+        let bind = |schema: &Schema| {
+            format!("{}; SELECT pg_advisory_xact_lock_shared({})", schema.enter(), schema.transaction_lock())
+        };
+        let binding = server.schema.as_ref().map(bind).unwrap_or_default();
+        Postgres { server, binding, patience, transaction: None, deferred: Vec::new(), session: None }
     }
 
     fn connect(&self) -> Result<Session> {
@@ -114,14 +128,23 @@ impl Postgres {
         result
     }
 
-    /// Runs statements whose last reads the [`CLOCK`], in one round trip.
-    fn read_clock(&mut self, sql: &str) -> Result<Time> {
+    /// Runs statements in one round trip, and returns the last row.
+    fn last_row(&mut self, sql: &str) -> Result<Option<SimpleQueryRow>> {
         let replies = self.after_deferred(async |client| client.simple_query(sql).await)?;
-        let millis = replies.iter().rev().find_map(|reply| match reply {
-            SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok(),
+        Ok(replies.into_iter().rev().find_map(|reply| match reply {
+            SimpleQueryMessage::Row(row) => Some(row),
             _ => None,
-        });
-        millis.map(Time::from_millis).ok_or_else(|| StoreError::Unavailable("the server did not tell the time".into()))
+        }))
+    }
+
+    /// Sends a statement with a transaction of its own around it, which names the schema, all in one round trip.
+    fn alone(&mut self, statement: &Statement) -> Result<Vec<tokio_postgres::Row>> {
+        let begin = format!("BEGIN ISOLATION LEVEL READ COMMITTED; {STATEMENT_SETTINGS}; {}", self.binding);
+        self.call(async |client| {
+            let (begun, rows, ended) =
+                join3(client.batch_execute(&begin), statement.send(client), client.batch_execute("END")).await;
+            begun.and(rows).and_then(|rows| ended.map(|()| rows))
+        })
     }
 
     /// Sends `request` behind the statements that were put off, without waiting for their replies in between.
@@ -139,7 +162,10 @@ impl Postgres {
             self.deferred.push(statement.into_owned());
             return Ok(());
         }
-        let rows = self.after_deferred(async |client| statement.send(client).await)?;
+        let rows = match self.transaction {
+            Some(_) => self.after_deferred(async |client| statement.send(client).await)?,
+            None => self.alone(&statement)?,
+        };
         each.map_or(Ok(()), |each| rows.iter().try_for_each(|row| each(&mut Row::new(&|index| cell(row, index)))))
     }
 
@@ -154,15 +180,21 @@ impl Driver for Postgres {
     }
 
     fn now(&mut self) -> Result<Time> {
-        self.read_clock(CLOCK)
+        time_in(self.last_row(CLOCK)?.as_ref())
     }
 
     fn begin(&mut self, purpose: Purpose) -> Result<Time> {
-        let settings = if purpose == Purpose::Write { WRITE_SETTINGS } else { NO_TIME_LIMITS };
+        let (settings, format) =
+            if purpose == Purpose::Write { (WRITE_SETTINGS, FORMAT) } else { (NO_TIME_LIMITS, "NULL") };
         let isolation = if purpose == Purpose::Snapshot { "REPEATABLE READ READ ONLY" } else { "READ COMMITTED" };
-        let now = self.read_clock(&format!("BEGIN ISOLATION LEVEL {isolation}; {settings}; {CLOCK}, {DURABLE}"))?;
+        let begin = format!("BEGIN ISOLATION LEVEL {isolation}; {settings}; {}", self.binding);
+        let row = self.last_row(&format!("{begin}; {CLOCK}, {format}, {DURABLE}"))?;
         self.transaction = Some(purpose);
-        Ok(now)
+        if let Some(version) = row.as_ref().and_then(|row| row.get(1)?.parse().ok()) {
+            // To a client this node is unavailable, and one of the newer release will serve it.
+            migrations::known(version).map_err(|newer| StoreError::Unavailable(newer.to_string()))?;
+        }
+        time_in(row.as_ref())
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
@@ -208,10 +240,17 @@ async fn behind<T>(client: &Client, earlier: &[Statement<'_>], last: impl Future
     (earlier.into_iter().try_for_each(|reply| reply.map(drop)), last)
 }
 
+/// For a row that begins with the [`CLOCK`].
+fn time_in(row: Option<&SimpleQueryRow>) -> Result<Time> {
+    let millis = row.and_then(|row| row.get(0)?.parse().ok());
+    millis.map(Time::from_millis).ok_or_else(|| StoreError::Unavailable("the server did not tell the time".into()))
+}
+
 fn cell(row: &tokio_postgres::Row, index: usize) -> Result<Cell<'_>> {
     let cell = match *row.columns()[index].type_() {
         Type::INT8 => row.try_get::<_, Option<i64>>(index)?.map(Cell::Int),
         Type::INT4 => row.try_get::<_, Option<i32>>(index)?.map(|number| Cell::Int(number.into())),
+        Type::INT2 => row.try_get::<_, Option<i16>>(index)?.map(|number| Cell::Int(number.into())),
         Type::BOOL => row.try_get::<_, Option<bool>>(index)?.map(|truth| Cell::Int(truth.into())),
         Type::BYTEA => row.try_get::<_, Option<&[u8]>>(index)?.map(Cell::Bytes),
         _ => row.try_get::<_, Option<&str>>(index)?.map(Cell::Text),
@@ -232,7 +271,9 @@ impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> StoreError {
         let cause = error.as_db_error().map_or_else(|| in_full(&error), |error| error.message().to_owned());
         match error.code() {
-            Some(&SqlState::T_R_DEADLOCK_DETECTED | &SqlState::UNIQUE_VIOLATION) => StoreError::Contended(cause),
+            Some(
+                &SqlState::T_R_DEADLOCK_DETECTED | &SqlState::T_R_SERIALIZATION_FAILURE | &SqlState::UNIQUE_VIOLATION,
+            ) => StoreError::Contended(cause),
             Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED) => StoreError::Damaged(cause),
             _ => StoreError::Unavailable(format!("PostgreSQL: {cause}")),
         }

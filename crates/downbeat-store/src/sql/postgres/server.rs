@@ -5,7 +5,7 @@ use std::error::Error;
 use postgres_native_tls::MakeTlsConnector;
 use tokio_postgres::Config;
 
-use super::in_full;
+use super::{Schema, in_full};
 use crate::error::{Result, StoreError};
 
 /// Where to connect. It is never printed, since it holds the password.
@@ -13,11 +13,13 @@ use crate::error::{Result, StoreError};
 pub struct Server {
     pub(super) config: Config,
     pub(super) tls: MakeTlsConnector,
+    /// Without one, bare names follow the session's `search_path`.
+    pub schema: Option<Schema>,
 }
 
 impl Server {
     /// Reads a libpq URL. Beyond the driver's own `sslmode`s, it takes `verify-ca`, `verify-full` and `sslrootcert`.
-    pub fn parse(text: &str) -> Result<Server> {
+    pub fn parse(text: &str, schema: Option<Schema>) -> Result<Server> {
         let unusable = |cause: String| StoreError::Unusable(format!("the PostgreSQL URL cannot be used: {cause}"));
         // To the driver all before an `@` is the user and the password, which may have a `?` of its own.
         let (login, place) = text.split_at(text.find('@').unwrap_or(0));
@@ -67,6 +69,7 @@ impl Server {
                 tls.disable_built_in_roots(true).add_root_certificate(certificate);
             }
         }
-        Ok(Server { config, tls: MakeTlsConnector::new(tls.build().map_err(|error| unusable(error.to_string()))?) })
+        let tls = MakeTlsConnector::new(tls.build().map_err(|error| unusable(error.to_string()))?);
+        Ok(Server { config, tls, schema })
     }
 }

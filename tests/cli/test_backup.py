@@ -79,6 +79,36 @@ def test_migrate_moves_a_stopped_store_to_postgres(start_node, node, database):
     assert (moved.items("/api/v1/schedules"), moved.runs()) == (schedules, runs)
 
 
+def test_backup_and_migrate_take_the_stores_schema(start_node, node, database, tmp_path):
+    node.apply(schedule("s", YEARLY))
+    node.terminate()
+    downbeat("migrate", "--from", node.store, "--to", database, "--store-schema", "Team A")
+    assert sql(database, 'select name from "Team A".names') == [("s",)]
+    (tmp_path / "downbeat.toml").write_text(f'store = "{database}"\nstore-schema = "Team A"')
+
+    downbeat("backup", "flag.db", "--store", database, "--store-schema", "Team A", cwd=tmp_path)
+    downbeat("backup", "variable.db", "--store", database, env={"DOWNBEAT_STORE_SCHEMA": "Team A"}, cwd=tmp_path)
+    downbeat("backup", "file.db", "--config", "downbeat.toml", cwd=tmp_path)
+    downbeat("migrate", "--from", database, "--to", "moved.db", "--store-schema", "Team A", cwd=tmp_path)
+
+    for name in ("flag", "variable", "file", "moved"):
+        with closing(sqlite3.connect(tmp_path / f"{name}.db")) as copy:
+            assert copy.execute("select name from names").fetchall() == [("s",)]
+    assert "--store-schema" in downbeat("backup", tmp_path / "none.db", "--store", database, expect=1).stderr
+    assert not sql(database, "select 1 from pg_namespace where nspname = 'downbeat'")
+
+
+def test_a_schema_is_refused_with_a_file(node, tmp_path):
+    node.terminate()
+    for command in (
+        ("serve", "--listen", "127.0.0.1:0", "--store", node.store),
+        ("backup", "copy.db", "--store", node.store),
+        ("migrate", "--from", node.store, "--to", "copy.db"),
+    ):
+        refused = downbeat(*command, "--store-schema", "other", cwd=tmp_path, expect=1)
+        assert "--store-schema is for PostgreSQL" in refused.stderr
+
+
 def test_large_rows_are_copied_a_few_at_a_time(node, database, tmp_path):
     node.apply(document("join", on_all("first", "second")))
     for _ in range(20):

@@ -3,7 +3,7 @@ from typing import Any
 
 import pytest
 
-pytest.register_assert_rewrite("cluster.load", "cluster.nodes", "cluster.slots")
+pytest.register_assert_rewrite("cluster.load", "cluster.nodes", "cluster.sessions", "cluster.slots")
 
 from cluster.nodes import Cluster  # noqa: E402
 from harness import Node  # noqa: E402

@@ -7,7 +7,8 @@ import pytest
 
 from cluster.load import check_joins, half, join, once_settled
 from cluster.slots import check_slots
-from harness import Certificates, Postgres, downbeat, reserve_port, schedule, sql
+from harness import Certificates, Postgres, consistently, downbeat, eventually, reserve_port, schedule, sql
+from harness.postgres import connect
 
 SECRET = "hunter2"
 PASSWORD = f"{SECRET} @/?#%é"
@@ -108,6 +109,23 @@ def test_nodes_that_start_together_migrate_once_and_a_newer_schema_is_refused(cl
 
     sql(database, "insert into downbeat_schema values (%s, 0)", newest + 1)
     assert "newer release" in refusal(database, tmp_path)
+
+
+def test_a_running_node_notices_a_newer_schema_and_writes_nothing_more(start_node, database, receiver):
+    node = start_node(store=database)
+    node.apply(schedule("tick", url=receiver.url))
+    receiver.wait_for(1)
+
+    # What every migration does, in this order.
+    with connect(database) as newer, newer.transaction():
+        newer.execute("lock table downbeat_schema, nodes")
+        newer.execute("delete from nodes")
+        newer.execute("insert into downbeat_schema select max(version) + 1, 0 from downbeat_schema")
+        runs = newer.execute("select * from runs order by id").fetchall()
+
+    eventually(lambda: not node.is_ready() and "newer release" in node.log, "the node to stand down")
+    assert node.http.post("/api/v1/apply", json=schedule("late")).status_code == 503
+    consistently(lambda: sql(database, "select * from runs order by id") == runs and not sql(database, "table nodes"))
 
 
 def test_migrate_keeps_cursors_waiting_events_duplicate_keys_and_history(node, start_cluster, database, receiver):

@@ -2,13 +2,14 @@
 
 import time
 
-import psycopg
 import pytest
 
 from cluster.load import Load
 from cluster.nodes import Cluster
+from cluster.sessions import blocked_at, stalled, transaction_lock
 from cluster.slots import second
 from harness import eventually, sql
+from harness.postgres import as_role
 
 TEN_MINUTES = 600
 
@@ -35,30 +36,23 @@ def test_a_node_that_thaws_after_its_lease_doubles_nothing(cluster, receiver):
 
 
 def test_a_node_that_falls_silent_inside_a_statement_does_not_keep_its_locks(cluster, database):
-    with psycopg.connect(database, application_name="downbeat") as silent:
-        # A statement with no Sync after it, which PostgreSQL waits for with no time-out.
-        silent.pgconn.enter_pipeline_mode()
-        silent.pgconn.send_query_params(b"select * from shards for share", None)
-        silent.pgconn.send_flush_request()
-        silent.pgconn.flush()
-        has_locks = "select 1 from pg_stat_activity where pid = %s and backend_xid is not null"
-        eventually(lambda: sql(database, has_locks, silent.info.backend_pid), "the locks")
+    as_a_node = f"select pg_advisory_xact_lock_shared({transaction_lock(database)}) from shards for share"
+    with stalled(database, as_a_node):
         cluster[0].kill()
 
         cluster.without(cluster[0]).wait_balanced()
-        silent.close()
 
 
 def test_a_node_that_can_renew_its_lease_but_not_record_gives_up_its_shards(start_node, database):
     role = f"limited_{database.rpartition('/')[2]}"
     sql(database, f"create role {role} login in role postgres")
     healthy = start_node(store=database)
-    limited = start_node(store=database.replace("://postgres", f"://{role}"))
+    limited = start_node(store=as_role(database, role))
     cluster = Cluster([healthy, limited]).wait_balanced()
 
     sql(database, f"alter role {role} connection limit 0")
-    writer = "select pg_terminate_backend(pid) from pg_stat_activity where usename = %s and query like '%%FROM inbox%%'"
-    eventually(lambda: sql(database, writer, role), "the writer's connection")
+    with blocked_at(database, "inbox", role) as writer:
+        sql(database, "select pg_terminate_backend(%s)", writer)
 
     Cluster([healthy]).wait_balanced()
     sql(database, f"alter role {role} connection limit -1")

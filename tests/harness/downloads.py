@@ -1,4 +1,4 @@
-"""Servers and clients from Maven Central and npm, each fetched once into a cache outside the checkout."""
+"""Servers and clients from Maven Central and npm, and the last release, each kept in a cache outside the checkout."""
 
 import functools
 import hashlib
@@ -11,11 +11,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from harness.process import run
+from harness.process import PROJECT, run
 
 KAFKA_VERSION = "4.4.0"
 LOGGING = ("org.slf4j:slf4j-api:2.0.17", "org.slf4j:slf4j-simple:2.0.17")
 OLDEST_JAVA = 21
+RELEASE = "8b03615"
 
 
 def cached(name: str, version: str, fill: Callable[[Path], object]) -> Path:
@@ -103,6 +104,26 @@ def biome() -> Path:
     return npm_packages("biome", "@biomejs/biome@2.6.12") / ".bin/biome"
 
 
+def released_binary() -> Path:
+    """The release that upgrades are tested from, built from the repository's history."""
+    if ready := os.environ.get("DOWNBEAT_RELEASED_BINARY"):
+        return Path(ready).resolve()
+
+    def fill(folder: Path) -> None:
+        source = folder / "source"
+        source.mkdir()
+        run("git", "archive", "--output", folder / "source.tar", RELEASE, cwd=PROJECT)
+        run("tar", "--extract", "--file", folder / "source.tar", cwd=source)
+        # The checkout's compiled dependencies are reused. A profile of their own gives the release's crates other file
+        # names than the checkout's, which they would otherwise replace.
+        settings = [f'build.build-dir="{PROJECT / os.environ.get("CARGO_TARGET_DIR", "target")}"']
+        settings += [f"profile.dev.package.{crate.name}.codegen-units=99" for crate in (source / "crates").iterdir()]
+        options = (f"--config={setting}" for setting in settings)
+        run("cargo", "build", "--workspace", "--locked", "--target-dir", folder, *options, cwd=source)
+
+    return cached("release", RELEASE, fill) / "debug/downbeat"
+
+
 def fetch_all() -> None:
-    for fetch in (jdk, kafka_jars, conductor_server_jar, conductor_client_jars, node_modules, biome):
+    for fetch in (jdk, kafka_jars, conductor_server_jar, conductor_client_jars, node_modules, biome, released_binary):
         fetch()

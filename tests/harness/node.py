@@ -25,10 +25,11 @@ def downbeat(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     stdin: str = "",
+    program: Path | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Runs one command to its end, and checks its exit code unless `expect` is `None`."""
     done = subprocess.run(
-        [binary(), *map(str, arguments)],
+        [program or binary(), *map(str, arguments)],
         env={**inherited_environment(), **(env or {})},
         cwd=cwd,
         input=stdin,
@@ -44,8 +45,8 @@ def downbeat(
 class Node(Server):
     """`downbeat serve ARGUMENTS` in a folder of its own, where the default store and `files` are.
 
-    `arguments` and `env` may be changed between starts. `token` becomes the admin token, and the helpers send it.
-    `clock_offset` shifts its wall clock by that many seconds; give 0 to be able to `set_clock` later.
+    `program`, `arguments` and `env` may be changed between starts. `token` becomes the admin token, and the helpers
+    send it. `clock_offset` shifts its wall clock by that many seconds; give 0 to be able to `set_clock` later.
     """
 
     def __init__(
@@ -56,10 +57,12 @@ class Node(Server):
         files: Mapping[str, str] | None = None,
         token: str = "",
         clock_offset: float | None = None,
+        program: Path | None = None,
     ) -> None:
         super().__init__()
         self.url = f"http://{self.address}"
         self.store = str(store or self.home / "downbeat.db")
+        self.program = program or binary()
         self.arguments = list(arguments)
         self.env = dict(env or {})
         self.token = token
@@ -81,7 +84,7 @@ class Node(Server):
             self.set_clock(clock_offset)
 
     def command(self) -> Sequence[object]:
-        return [binary(), "serve", "--listen", self.address, "--store", self.store, *self.arguments]
+        return [self.program, "serve", "--listen", self.address, "--store", self.store, *self.arguments]
 
     def environment(self) -> Mapping[str, str]:
         return self.env

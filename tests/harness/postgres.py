@@ -20,8 +20,15 @@ from harness.tls import Certificates
 UNPRIVILEGED = "postgres" if os.geteuid() == 0 else None
 
 
+def connect(url: str) -> psycopg.Connection[tuple[Any, ...]]:
+    """A session in which bare names also reach a store in the default schema. No node's session has that help."""
+    connection = psycopg.connect(url, autocommit=True, prepare_threshold=None)
+    connection.execute("select set_config('search_path', current_setting('search_path') || ', downbeat', false)")
+    return connection
+
+
 def sql(url: str, statement: str, *parameters: object) -> list[tuple[Any, ...]]:
-    with psycopg.connect(url, autocommit=True, prepare_threshold=None) as connection:
+    with connect(url) as connection:
         cursor = connection.execute(statement, parameters or None)
         return cursor.fetchall() if cursor.description else []
 
@@ -31,6 +38,16 @@ def with_address(url: str, address: str) -> str:
     parts = urlsplit(url)
     credentials, at, _ = parts.netloc.rpartition("@")
     return parts._replace(netloc=credentials + at + address).geturl()
+
+
+def as_role(url: str, role: str) -> str:
+    """The same URL for another role, on a server that asks for no password."""
+    parts = urlsplit(url)
+    return parts._replace(netloc=f"{role}@{parts.netloc.rpartition('@')[2]}").geturl()
+
+
+def with_search_path(url: str, path: str) -> str:
+    return f"{url}?options={quote(f'-c search_path={path}', safe='')}"
 
 
 def _program(name: str) -> Path:

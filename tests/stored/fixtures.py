@@ -2,7 +2,7 @@
 
     source tests/environment.sh && DOWNBEAT_BINARY=target/debug/downbeat python -m stored.fixtures NUMBER
 
-Run it once for each released format. The fixtures of earlier formats never change.
+Run it once for each format, when that is released. The fixtures of earlier formats never change.
 """
 
 import gzip
@@ -15,6 +15,7 @@ from typing import Any
 from harness import Node, Postgres, cloud_event, document, eventually, schedule
 
 HERE = Path(__file__).parent
+FORMATS = sorted({path.name.partition("-")[0] for path in HERE.glob("*.gz")})
 CENTURY = "P36500D"
 # However old a fixture is, nothing in it has expired, and nothing moves until the test says so.
 FROZEN = ("--paused", "--history-age", CENTURY, "--duplicate-window", CENTURY)

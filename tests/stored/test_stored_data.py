@@ -2,10 +2,9 @@
 
 import pytest
 
-from harness import PROJECT, cloud_event, eventually
-from stored.fixtures import FROZEN, PAID, contents, restore
+from harness import cloud_event, eventually
+from stored.fixtures import FORMATS, FROZEN, PAID, contents, restore
 
-FORMATS = sorted(path.stem for path in (PROJECT / "crates/downbeat-store/src/migrations").glob("*.sql"))
 # These depend on today's date, or are prose.
 MAY_CHANGE = {"nextRunAt", "trigger", "target", "failing"}
 

@@ -64,8 +64,8 @@ fn upgrade(sql: &mut Sql, placement: &Placement, now: Time) -> Result<()> {
     apply(sql, now)?;
     // Format 1 took whatever the database granted by default. A grant that was made since then is meant.
     let new = if *version == 1 { 0 } else { *version };
-    let mut tables = tables_of(&MIGRATIONS[new..]).chain((new == 0).then_some("downbeat_schema"));
-    tables.try_for_each(|table| close_table(sql, table))
+    let tables: Vec<&str> = tables_of(&MIGRATIONS[new..]).chain((new == 0).then_some("downbeat_schema")).collect();
+    close_tables(sql, &tables)
 }
 
 /// One event with a character that the database lacks would fail its whole group, and stop its partition for good.
@@ -125,11 +125,11 @@ fn lock_tables(sql: &mut Sql, version: usize) -> Result<()> {
 
 /// A node of format 1 makes a new store where it finds no `downbeat_schema`, so that table stays behind to refuse it.
 fn move_tables(sql: &mut Sql, from: &Schema, to: &Schema, now: Time) -> Result<()> {
-    for table in tables_of(&MIGRATIONS[..1]) {
-        sql.0.script(&format!("ALTER TABLE {table} SET SCHEMA {to}"))?;
-    }
+    let moves: Vec<String> =
+        tables_of(&MIGRATIONS[..1]).map(|table| format!("ALTER TABLE {table} SET SCHEMA {to}")).collect();
+    sql.0.script(&moves.join("; "))?;
     sql.execute("INSERT INTO downbeat_schema VALUES ($1, $2, $3)", &params![FORMAT, now, &*to.0])?;
-    close_table(sql, "downbeat_schema")?;
+    close_tables(sql, &["downbeat_schema"])?;
     sql.0.script(&format!(
         "{}; {VERSIONS_TABLE};
         INSERT INTO downbeat_schema SELECT version, applied_at FROM {from}.downbeat_schema WHERE moved_to IS NULL",
@@ -137,14 +137,15 @@ fn move_tables(sql: &mut Sql, from: &Schema, to: &Schema, now: Time) -> Result<(
     ))
 }
 
-fn close_table(sql: &mut Sql, table: &str) -> Result<()> {
+fn close_tables(sql: &mut Sql, tables: &[&str]) -> Result<()> {
     let grants = "SELECT relowner AS owner, acl FROM pg_class c, LATERAL
         (SELECT relacl UNION ALL SELECT attacl FROM pg_attribute WHERE attrelid = c.oid) AS lists (acl)
-        WHERE c.oid = $1::regclass";
-    revoke_from_others(sql, &format!("TABLE {table}"), grants, table)
+        WHERE c.oid = ANY (string_to_array($1, ',')::regclass[])";
+    let tables = tables.join(",");
+    revoke_from_others(sql, &format!("TABLE {tables}"), grants, &tables)
 }
 
-/// `grants` selects the `owner` and each `acl` of the object whose name is `$1`.
+/// `grants` selects the `owner` and each `acl` of what `$1` names.
 fn revoke_from_others(sql: &mut Sql, object: &str, grants: &str, name: &str) -> Result<()> {
     let select = format!(
         "SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END

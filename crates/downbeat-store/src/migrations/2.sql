@@ -33,3 +33,10 @@ UPDATE set_aside SET accepted_at = at WHERE kind = 'expired' OR (kind = 'refused
     OR reason LIKE 'with this event added%'
     OR reason LIKE 'the schedule''s trigger has changed%'
 ));
+
+-- Nodes of format 1 look at the format only as they start, so these changes stop those that are still running.
+-- They cannot register without this column.
+ALTER TABLE nodes ADD COLUMN format BIGINT NOT NULL;
+-- They cannot read a SMALLINT, and each of their transactions begins by reading one of these.
+POSTGRES_ONLY ALTER TABLE settings ALTER COLUMN held TYPE SMALLINT;
+POSTGRES_ONLY ALTER TABLE shards ALTER COLUMN shard TYPE SMALLINT;

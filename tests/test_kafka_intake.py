@@ -142,6 +142,21 @@ def test_a_topic_created_again_and_longer_is_read_from_its_start(consume, kafka,
     assert "created again" in gap["reason"]
 
 
+def test_a_topic_that_is_listed_in_other_words_loses_nothing_in_its_new_partitions(consume, kafka, receiver):
+    topic = kafka.create_topic(partitions=1)
+    node = consume(topic)
+    node.terminate()
+    kafka.admin.create_partitions([NewPartitions(topic, 2)])[topic].result(60)
+    eventually(lambda: len(kafka.end_offsets(topic)) == 2, "the new partition")
+    for number in range(2):
+        kafka.produce(topic, events(number), partition=number)
+
+    node.arguments[node.arguments.index(topic)] = f"^{topic}$"
+    node.start()
+
+    expect_runs(receiver, range(2))
+
+
 def test_a_pattern_may_use_classes_that_posix_lacks(consume, kafka, receiver):
     prefix = uuid.uuid4().hex
     kafka.produce(kafka.create_topic(f"{prefix}-7", 1), events(0))

@@ -1,9 +1,11 @@
 """One Apache Kafka broker in KRaft mode."""
 
 import functools
+import os
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
@@ -120,6 +122,18 @@ class Kafka(Server):
         self.admin.delete_topics([topic])[topic].result(60)
         eventually(lambda: topic not in self.admin.list_topics(timeout=30).topics, "the topic to go")
         self.create_topic(topic, 1)
+
+    def log_sizes(self, *topics: str) -> dict[Path, int]:
+        """For `lose_tails` to go back to."""
+        segments = (file for topic in topics for file in self.home.glob(f"data/{topic}-[0-9]*/*.log"))
+        return {file: file.stat().st_size for file in segments}
+
+    def lose_tails(self, sizes: Mapping[Path, int]) -> None:
+        """A power cut that takes all that was written since `log_sizes`. The partitions get a later leader epoch."""
+        self.kill()
+        for file, size in sizes.items():
+            os.truncate(file, size)
+        self.start()
 
     def end_offsets(self, topic: str) -> dict[int, int]:
         partitions = self.admin.list_topics(topic, timeout=30).topics[topic].partitions

@@ -20,6 +20,8 @@ pub struct Record<'a> {
     pub topic: &'a str,
     pub partition: i32,
     pub offset: i64,
+    /// Tells apart the records that have had this offset, in a partition that lost its tail.
+    pub leader_epoch: Option<i32>,
     pub timestamp: Option<Time>,
     pub key: Option<&'a [u8]>,
     /// Without those whose value is null.
@@ -79,6 +81,9 @@ impl Record<'_> {
         draft.add("source", format!("/kafka/{}", self.topic));
         draft.add("type", WRAPPED_TYPE);
         draft.add("topic", self.topic);
+        if let Some(epoch) = self.leader_epoch {
+            draft.add("leaderepoch", epoch.to_string());
+        }
         if let Some(key) = self.key.and_then(|key| str::from_utf8(key).ok()) {
             draft.add("partitionkey", key);
         }

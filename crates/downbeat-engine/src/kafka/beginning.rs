@@ -1,14 +1,16 @@
 //! Where a topic or pattern begins when it is first listed. `latest` means that moment, however late the brokers answer.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use downbeat_core::Time;
 use rdkafka::Offset;
 
+use super::offsets::{OffsetAndEpoch, Offsets, positions};
 use super::settings::{StartFrom, Subscription};
-use super::survey::Offsets;
-use super::{Failure, Partition, Shared};
+use super::{Failure, Partition, Shared, topic_ids};
+use crate::intake::Batch;
 
 /// A stored position under this partition number says that the subscription of that text has begun. From then on a
 /// partition without a position must be new, and is read from its start, also if it appeared while no node ran.
@@ -22,24 +24,31 @@ impl Shared {
     /// Stores the first positions of the subscriptions that have not begun. Returns all stored positions.
     pub(super) fn begin(&self) -> Result<Offsets, Failure> {
         let _one_at_a_time = self.beginning.lock();
-        let mut stored = self.stored()?;
+        let stored = self.stored()?;
         let waiting: Vec<_> = self.subscriptions.iter().filter(|entry| !has_begun(entry, &stored)).collect();
         let unlisted = waiting.iter().map(|entry| (entry.text.clone(), LISTED)).filter(|key| !stored.contains_key(key));
-        self.store(Vec::new(), &unlisted.map(|key| (key, self.started_at.millis())).collect())?;
+        let listed_at = OffsetAndEpoch { offset: self.started_at.millis(), epoch: None };
+        self.store_first(unlisted.map(|key| (key, listed_at)).collect())?;
+        // A topic that was read under another entry goes on, also in partitions that are new.
+        let read_before: BTreeSet<&str> =
+            stored.keys().filter(|(_, number)| *number >= 0).map(|(name, _)| topic_ids::topic_of(name)).collect();
         let mut first = Offsets::new();
         for entry in waiting {
             let Some(mut partitions) = self.partitions(entry)? else { continue };
             let is_followed =
                 |topic: &str| self.subscriptions.iter().any(|other| other.covers(topic) && has_begun(other, &stored));
             let ids = self.identify(&partitions)?;
-            partitions.retain(|partition| !stored.contains_key(&ids.key(partition)) && !is_followed(&partition.0));
-            let listed_earlier = stored.get(&(entry.text.clone(), LISTED)).copied().map(Time::from_millis);
+            partitions.retain(|(topic, _)| !read_before.contains(&**topic) && !is_followed(topic));
+            let listed_earlier = stored.get(&(entry.text.clone(), LISTED)).map(|at| Time::from_millis(at.offset));
             first.extend(ids.keyed(&self.first_offsets(partitions, listed_earlier)?));
-            first.insert((entry.text.clone(), BEGUN), 0);
+            first.insert((entry.text.clone(), BEGUN), OffsetAndEpoch::default());
         }
-        self.store(Vec::new(), &first)?;
-        stored.extend(first);
-        Ok(stored)
+        self.store_first(first)?;
+        self.stored()
+    }
+
+    fn store_first(&self, offsets: Offsets) -> Result<(), Failure> {
+        self.store(Batch { first_positions: positions(offsets), ..Batch::default() })
     }
 
     /// The ends are exact, but only while no node has yet said that it is reading. After that, timestamps must do.
@@ -54,9 +63,9 @@ impl Shared {
         let first_from = |time: Time| self.offsets(partitions.clone(), Offset::Offset(time.millis()));
         let since_listed = first_from(listed_earlier.unwrap_or(self.started_at))?;
         let misdated = first_from(self.intake.0.clock.wall() + CLOCK_SLACK)?;
-        for (partition, offset) in &mut offsets {
+        for (partition, end) in &mut offsets {
             let found = since_listed.get(partition).filter(|&found| misdated.get(partition) != Some(found));
-            *offset = found.map_or(*offset, |&found| found.min(*offset));
+            end.offset = found.map_or(end.offset, |found| found.offset.min(end.offset));
         }
         Ok(offsets)
     }

@@ -1,6 +1,7 @@
 //! The callbacks of a Kafka client. They only take notes; whoever polls the client acts on them.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
@@ -8,6 +9,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtoc
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
+
+use super::Failure;
 
 #[derive(Default)]
 pub(super) struct Context {
@@ -45,9 +48,23 @@ impl Context {
         }
     }
 
-    pub fn forget_error(&self) {
+    fn forget_error(&self) {
         *self.last_error.lock() = None;
     }
+}
+
+/// Puts a question to the brokers through a client that is not reading.
+pub(super) fn ask<T>(
+    client: &BaseConsumer<Context>,
+    question: impl FnOnce(&BaseConsumer<Context>) -> KafkaResult<T>,
+) -> Result<T, Failure> {
+    let answer = question(client);
+    // Each poll takes one queued log line or error, and an empty queue looks the same as a log line.
+    for _ in 0..200 {
+        client.poll(Duration::ZERO);
+    }
+    let context = client.context();
+    Ok(answer.inspect(|_| context.forget_error()).map_err(|error| context.explain(error))?)
 }
 
 impl ClientContext for Context {

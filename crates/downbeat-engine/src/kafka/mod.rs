@@ -5,6 +5,7 @@
 
 mod beginning;
 mod context;
+mod offsets;
 mod pipeline;
 mod producer;
 mod record;
@@ -13,6 +14,7 @@ mod settings;
 mod status;
 mod survey;
 mod topic_ids;
+mod validation;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -34,7 +36,7 @@ use self::settings::{Subscription, refusal};
 use self::status::Board;
 pub use self::status::{KafkaStatus, PartitionStatus};
 use self::topic_ids::TopicIds;
-use crate::intake::{Intake, Position};
+use crate::intake::Intake;
 
 const MAX_CONSUMERS: usize = 64;
 const FIRST_SURVEY_PATIENCE: Duration = Duration::from_secs(2);
@@ -217,11 +219,4 @@ fn give_way() {
     unsafe {
         libc::nice(5)
     };
-}
-
-fn positions(offsets: &survey::Offsets) -> Vec<Position> {
-    offsets
-        .iter()
-        .map(|((topic, partition), &next)| Position { topic: topic.clone(), partition: *partition, next })
-        .collect()
 }

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot::Receiver;
 use tokio::sync::oneshot::error::TryRecvError;
 
-use super::survey::Offsets;
+use super::offsets::{Offsets, positions};
 use super::topic_ids::TopicIds;
-use super::{Failure, Shared, positions};
+use super::{Failure, Shared};
 use crate::intake::{Batch, Prepared, Unreadable};
 
 const MAX_RECORDS: usize = 12_000;
@@ -78,7 +78,7 @@ impl Flight {
     pub fn start(load: Load, offsets: Offsets, ids: &TopicIds, shared: &Shared) -> Flight {
         let Load { events, unreadable, tombstones, .. } = load;
         let batch =
-            Arc::new(Batch { events, unreadable, gaps: Vec::new(), positions: positions(&ids.keyed(&offsets)) });
+            Arc::new(Batch { events, unreadable, positions: positions(ids.keyed(&offsets)), ..Batch::default() });
         Flight { reply: shared.intake.submit(batch.clone()), batch, tombstones, positions: offsets }
     }
 

@@ -8,6 +8,7 @@ use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers};
 
 use super::Shared;
+use super::offsets::OffsetAndEpoch;
 use super::pipeline::Item;
 use crate::intake::Unreadable;
 
@@ -27,7 +28,8 @@ pub(super) fn read(message: &BorrowedMessage, topic: &str, is_plain: bool, share
         let record = Record { headers: &headers, ..record };
         let event = if is_plain {
             let timestamp = message.timestamp().to_millis().map(Time::from_millis);
-            Record { key: message.key(), timestamp, ..record }.wrap(max_bytes)
+            Record { key: message.key(), timestamp, leader_epoch: OffsetAndEpoch::of(message).epoch, ..record }
+                .wrap(max_bytes)
         } else {
             record.read(max_bytes)
         };

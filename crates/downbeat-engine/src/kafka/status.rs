@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Partition;
+use super::offsets::Offsets;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -38,7 +38,7 @@ struct Notes {
     problems: BTreeMap<String, String>,
     /// By consumer.
     partitions: BTreeMap<usize, Vec<PartitionStatus>>,
-    ends: BTreeMap<Partition, i64>,
+    ends: Offsets,
 }
 
 impl Board {
@@ -61,7 +61,7 @@ impl Board {
         self.0.lock().partitions.insert(consumer, partitions);
     }
 
-    pub fn set_ends(&self, ends: BTreeMap<Partition, i64>) {
+    pub fn set_ends(&self, ends: Offsets) {
         self.0.lock().ends = ends;
     }
 
@@ -71,7 +71,7 @@ impl Board {
         partitions.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
         for status in &mut partitions {
             let end = notes.ends.get(&(status.topic.clone(), status.partition));
-            status.lag = end.map(|end| (end - status.position).max(0));
+            status.lag = end.map(|end| (end.offset - status.position).max(0));
         }
         let problems = notes.problems.iter().map(|(subject, problem)| format!("{subject}: {problem}")).collect();
         KafkaStatus { group: group.to_owned(), problems, partitions }

@@ -2,24 +2,21 @@
 //!
 //! It has a connection of its own, because on a consumer's its questions would queue behind a waiting fetch.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::collections::BTreeSet;
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::Offset;
+use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::metadata::Metadata;
-use rdkafka::{Offset, TopicPartitionList};
 
 use super::beginning::has_begun;
-use super::context::Context;
+use super::context::ask;
+use super::offsets::{self, OffsetAndEpoch, Offsets, TIMEOUT};
 use super::settings::Subscription;
 use super::topic_ids::{self, TopicIds};
-use super::{Failure, Partition, Shared, positions};
-use crate::intake::{Batch, Gap};
-
-const TIMEOUT: Duration = Duration::from_secs(3);
-
-pub(super) type Offsets = BTreeMap<Partition, i64>;
+use super::validation::gap;
+use super::{Failure, Partition, Shared};
+use crate::intake::{Batch, Position};
 
 impl Shared {
     /// Brings the status up to date. Returns whether every subscription has begun.
@@ -51,7 +48,7 @@ impl Shared {
         if topics.is_empty() {
             return Ok(TopicIds::default());
         }
-        let ids = self.ask(|client| TopicIds::fetch(client, &Vec::from_iter(topics), TIMEOUT))?;
+        let ids = ask(&self.surveyor, |client| TopicIds::fetch(client, &Vec::from_iter(topics), TIMEOUT))?;
         let mut known = self.topics.lock();
         for topic in ids.without_id().filter(|&topic| !known.0.contains_key(topic)) {
             tracing::warn!(
@@ -69,7 +66,7 @@ impl Shared {
         if !partitions.iter().all(|partition| stored.contains_key(&ids.key(partition))) {
             stored = self.begin()?;
         }
-        let (mut offsets, mut replaced) = (Offsets::new(), Offsets::new());
+        let (mut offsets, mut gaps, start) = (Offsets::new(), Vec::new(), OffsetAndEpoch::default());
         for partition in partitions {
             let (topic, number) = &partition;
             let unknown = || format!("cannot tell yet where topic {topic:?} begins");
@@ -78,44 +75,23 @@ impl Shared {
                 _ if !ids.0.contains_key(topic) => return Err(unknown().into()),
                 Some(&next) => next,
                 None if stored.keys().any(|(name, other)| other == number && topic_ids::is_of(name, topic)) => {
-                    replaced.insert(partition.clone(), 0);
-                    0
+                    let cause = "the topic was deleted and created again, with any records that had not been read";
+                    gaps.push(gap(&partition, ids, start, start, cause));
+                    start
                 }
                 // A position under the bare name is from before the brokers gave ids.
-                None => stored.get(&partition).copied().or_else(|| is_new().then_some(0)).ok_or_else(unknown)?,
+                None => stored.get(&partition).copied().or_else(|| is_new().then_some(start)).ok_or_else(unknown)?,
             };
             offsets.insert(partition, next);
         }
-        let cause = "the topic was deleted and created again, with any records that had not been read";
-        self.store(replaced.keys().map(|partition| gap(partition, 0, cause, 0)).collect(), &ids.keyed(&replaced))?;
+        self.store(Batch { gaps, ..Batch::default() })?;
         Ok(offsets)
-    }
-
-    /// Moves each position that the broker no longer has to its partition's earliest record, and records the gap.
-    pub(super) fn mend(&self, wanted: Offsets, ids: &TopicIds) -> Result<(), Failure> {
-        if ids.replaced_in(&self.identify(wanted.keys())?).is_some() {
-            // The next session sees to it.
-            return Ok(());
-        }
-        let ask = |which| self.offsets(wanted.keys().cloned(), which);
-        let (mut earliest, ends) = (ask(Offset::Beginning)?, ask(Offset::End)?);
-        earliest.retain(|partition, first| wanted[partition] < *first || wanted[partition] > ends[partition]);
-        let explain = |(partition, &first): (&Partition, &i64)| {
-            let next = wanted[partition];
-            let cause = if next < first {
-                format!("offsets {next} to {} were deleted before they were read", first - 1)
-            } else {
-                format!("the partition now ends before offset {next}, so it was truncated or created again")
-            };
-            gap(partition, next, &cause, first)
-        };
-        self.store(earliest.iter().map(explain).collect(), &ids.keyed(&earliest))
     }
 
     /// The partitions that `entry` covers now; nothing if the broker will not say.
     pub(super) fn partitions(&self, entry: &Subscription) -> Result<Option<Vec<Partition>>, Failure> {
         let name = entry.pattern.is_none().then_some(entry.text.as_str());
-        let metadata: Metadata = self.ask(|client| client.fetch_metadata(name, TIMEOUT))?;
+        let metadata: Metadata = ask(&self.surveyor, |client| client.fetch_metadata(name, TIMEOUT))?;
         let topics: Vec<_> = metadata.topics().iter().filter(|topic| entry.covers(topic.name())).collect();
         let mut errors = topics.iter().filter_map(|topic| topic.error()).map(RDKafkaErrorCode::from);
         let refusal = errors.find(|code| *code != RDKafkaErrorCode::UnknownTopicOrPartition);
@@ -129,58 +105,21 @@ impl Shared {
         Ok(refusal.is_none().then_some(partitions))
     }
 
-    /// The first offsets or the ends. An end is the start of the oldest open transaction, if there is one.
-    /// A number asks for the first record stamped at that time or later, and partitions without one are left out.
-    pub(super) fn offsets(
-        &self,
-        partitions: impl IntoIterator<Item = Partition>,
-        which: Offset,
-    ) -> Result<Offsets, Failure> {
-        let mut question = TopicPartitionList::new();
-        for (topic, number) in partitions.into_iter().collect::<BTreeSet<_>>() {
-            question.add_partition_offset(&topic, number, which)?;
-        }
-        if question.count() == 0 {
-            return Ok(Offsets::new());
-        }
-        let answer = self.ask(|client| client.offsets_for_times(question, TIMEOUT))?;
-        let elements = answer.elements();
-        let offsets = elements.iter().filter_map(|found| match (found.error(), found.offset(), which) {
-            (Ok(()), Offset::Offset(offset), _) => Some(Ok(((found.topic().to_owned(), found.partition()), offset))),
-            (Ok(()), Offset::End, Offset::Offset(_)) => None,
-            _ => Some(Err(format!("{}/{} has no leader that answers", found.topic(), found.partition()).into())),
-        });
-        offsets.collect()
-    }
-
-    fn ask<T>(
-        &self,
-        question: impl FnOnce(&BaseConsumer<Context>) -> rdkafka::error::KafkaResult<T>,
-    ) -> Result<T, Failure> {
-        let answer = question(&self.surveyor);
-        // Each poll takes one queued log line or error, and an empty queue looks the same as a log line.
-        for _ in 0..200 {
-            self.surveyor.poll(Duration::ZERO);
-        }
-        let context = self.surveyor.context();
-        Ok(answer.inspect(|_| context.forget_error()).map_err(|error| context.explain(error))?)
+    pub(super) fn offsets(&self, partitions: Vec<Partition>, which: Offset) -> Result<Offsets, Failure> {
+        offsets::fetch(&self.surveyor, partitions, which)
     }
 
     pub(super) fn stored(&self) -> Result<Offsets, Failure> {
-        Ok(self.intake.positions()?.into_iter().map(|found| ((found.topic, found.partition), found.next)).collect())
+        let entry =
+            |Position { topic, partition, next, epoch }| ((topic, partition), OffsetAndEpoch { offset: next, epoch });
+        Ok(self.intake.positions()?.into_iter().map(entry).collect())
     }
 
-    pub(super) fn store(&self, gaps: Vec<Gap>, offsets: &Offsets) -> Result<(), Failure> {
-        if !offsets.is_empty() {
-            let batch = Batch { events: Vec::new(), unreadable: Vec::new(), gaps, positions: positions(offsets) };
+    /// Stores a batch that has no records.
+    pub(super) fn store(&self, batch: Batch) -> Result<(), Failure> {
+        if !(batch.gaps.is_empty() && batch.first_positions.is_empty() && batch.positions.is_empty()) {
             self.intake.submit(batch).blocking_recv()??;
         }
         Ok(())
     }
-}
-
-fn gap((topic, number): &Partition, wanted: i64, cause: &str, first: i64) -> Gap {
-    let gap = Gap { origin: format!("{topic}/{number}/{wanted}"), reason: format!("{cause}; resuming at {first}") };
-    tracing::warn!("Kafka, {}: {}", gap.origin, gap.reason);
-    gap
 }

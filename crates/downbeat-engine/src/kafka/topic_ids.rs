@@ -11,7 +11,7 @@ use rdkafka::types::{RDKafkaAdminOp, RDKafkaRespErr};
 
 use super::Partition;
 use super::context::Context;
-use super::survey::Offsets;
+use super::offsets::Offsets;
 
 /// For each topic, the name that its positions are stored under: `NAME#ID`, or `NAME` where the broker gives no ids.
 /// So a consumer that has yet to notice a new topic cannot move that topic's positions.
@@ -27,8 +27,12 @@ impl TopicIds {
         offsets.iter().map(|(partition, &next)| (self.key(partition), next)).collect()
     }
 
+    pub fn has_id(&self, topic: &str) -> bool {
+        self.0.get(topic).is_some_and(|stored_name| stored_name != topic)
+    }
+
     pub fn without_id(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|(topic, stored_name)| topic == stored_name).map(|(topic, _)| &**topic)
+        self.0.keys().map(String::as_str).filter(|topic| !self.has_id(topic))
     }
 
     /// A topic that `newer` knows by another id.
@@ -71,7 +75,11 @@ impl TopicIds {
 
 /// Whether `stored_name` is that of `topic` under some id.
 pub(super) fn is_of(stored_name: &str, topic: &str) -> bool {
-    stored_name.rsplit_once('#').is_some_and(|(name, _)| name == topic)
+    stored_name != topic && topic_of(stored_name) == topic
+}
+
+pub(super) fn topic_of(stored_name: &str) -> &str {
+    stored_name.rsplit_once('#').map_or(stored_name, |(topic, _)| topic)
 }
 
 /// # Safety

@@ -125,8 +125,8 @@ impl Reader<'_> {
     }
 
     pub fn positions(&mut self) -> Result<Vec<Position>> {
-        self.sql.query("SELECT topic, part, next FROM positions ORDER BY topic, part", &[], |row| {
-            Ok(Position { topic: row.get()?, partition: row.get()?, next: row.get()? })
+        self.sql.query("SELECT topic, part, next, epoch FROM positions ORDER BY topic, part", &[], |row| {
+            Ok(Position { topic: row.get()?, partition: row.get()?, next: row.get()?, epoch: row.get()? })
         })
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use downbeat_core::event::Event;
 use downbeat_core::run::RunState;
-use downbeat_store::ledger::{Batch, Position};
+use downbeat_store::ledger::{Batch, Gap, Position};
 use downbeat_store::{AsideKind, Fate, SetAside};
 use serde_json::{Value, json};
 
@@ -23,6 +23,8 @@ on_both_stores!(
     one_run_starts_another_but_never_itself,
     event_runs_obey_overlap,
     positions_only_move_forward,
+    a_stale_consumer_neither_undoes_nor_repeats_a_gap,
+    the_first_node_to_begin_a_partition_decides_where,
 );
 
 pub fn side(kind: &str, key: &str) -> Value {
@@ -215,11 +217,42 @@ fn event_runs_obey_overlap(mut world: World) {
     assert_eq!(started(&world), [["paid-1"], ["paid-2"]]);
 }
 
+fn position(next: i64, epoch: Option<i32>) -> Position {
+    Position { topic: "events".into(), partition: 2, next, epoch }
+}
+
+fn moving_to(position: Position) -> Batch {
+    Batch { positions: vec![position], ..Batch::default() }
+}
+
+fn positions_after(world: &mut World, batches: impl IntoIterator<Item = Batch>) -> Vec<Position> {
+    for batch in batches {
+        world.node().ledger.intake(&[batch]).unwrap();
+    }
+    world.node().store.read(|reader| reader.positions()).unwrap()
+}
+
 fn positions_only_move_forward(mut world: World) {
     world.start("10:00:00");
-    let position = |next| Position { topic: "events".into(), partition: 2, next };
-    for next in [5, 9, 7] {
-        world.node().ledger.intake(&[Batch { positions: vec![position(next)], ..Batch::default() }]).unwrap();
-    }
-    assert_eq!(world.node().store.read(|reader| reader.positions()).unwrap(), [position(9)]);
+    let batches = [5, 9, 7].map(|next| moving_to(position(next, None)));
+    assert_eq!(positions_after(&mut world, batches), [position(9, None)]);
+    let batches = [(9, 1), (8, 2)].map(|(next, epoch)| moving_to(position(next, Some(epoch))));
+    assert_eq!(positions_after(&mut world, batches), [position(9, Some(1))]);
+}
+
+fn a_stale_consumer_neither_undoes_nor_repeats_a_gap(mut world: World) {
+    world.start("10:00:00");
+    let (from, to) = (position(9, Some(0)), position(4, Some(2)));
+    let gap = Gap { origin: "events/2/4".into(), reason: "lost".into(), from: from.clone(), to: to.clone() };
+    let rewind = || Batch { gaps: vec![gap.clone()], ..Batch::default() };
+
+    assert_eq!(positions_after(&mut world, [moving_to(from), rewind(), moving_to(position(12, Some(0)))]), [to]);
+    assert_eq!(positions_after(&mut world, [moving_to(position(9, Some(2))), rewind()]), [position(9, Some(2))]);
+    assert_eq!(aside(&mut world, AsideKind::Gap).len(), 1);
+}
+
+fn the_first_node_to_begin_a_partition_decides_where(mut world: World) {
+    world.start("10:00:00");
+    let batches = [5, 9].map(|end| Batch { first_positions: vec![position(end, Some(0))], ..Batch::default() });
+    assert_eq!(positions_after(&mut world, batches), [position(5, Some(0))]);
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use rdkafka::consumer::Consumer;
 
-use super::{Cursor, Session, list};
+use super::{Cursor, Session};
 use crate::kafka::context::Change;
-use crate::kafka::survey::Offsets;
+use crate::kafka::offsets::{Offsets, list};
 use crate::kafka::topic_ids::TopicIds;
 use crate::kafka::{Failure, Partition};
 
@@ -61,11 +61,19 @@ impl Session<'_> {
     fn gain(&mut self, partitions: Vec<Partition>) -> Result<Offsets, Failure> {
         let ids = self.shared.identify(&partitions)?;
         self.check_ids(&ids)?;
-        let offsets = self.shared.resume_at(partitions, &ids)?;
+        let wanted = self.shared.resume_at(partitions.clone(), &ids)?;
+        // Trouble with one partition must not hold up the others. Each is then checked at its first record.
+        let valid = self.shared.validate(&wanted, &ids).unwrap_or_else(|error| {
+            tracing::debug!(%error, "could not check Kafka positions");
+            Offsets::new()
+        });
+        let offsets = if valid == wanted { wanted } else { self.shared.resume_at(partitions, &ids)? };
         self.ids.0.extend(ids.0);
-        for ((topic, number), &next) in &offsets {
+        for (partition @ (topic, number), &next) in &offsets {
             let is_plain = self.shared.subscriptions.iter().any(|entry| entry.is_plain && entry.covers(topic));
-            let cursor = Cursor { is_plain, read: next, sent: next, stored: next, committed: None, blocked: None };
+            let is_valid = valid.get(partition) == Some(&next);
+            let cursor =
+                Cursor { is_plain, is_valid, read: next, sent: next, stored: next, committed: None, blocked: None };
             self.cursors.entry(topic.clone()).or_default().insert(*number, cursor);
         }
         Ok(offsets)

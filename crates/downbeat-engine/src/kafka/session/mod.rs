@@ -13,14 +13,14 @@ use downbeat_core::event::Event;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset};
 
 use super::context::Context;
+use super::offsets::{OffsetAndEpoch, Offsets, list};
 use super::pipeline::{Flight, Item, Load};
 use super::status::PartitionStatus;
-use super::survey::Offsets;
 use super::topic_ids::TopicIds;
-use super::{Failure, Partition, Shared, record};
+use super::{Failure, Shared, record};
 
 const IDLE_POLL: Duration = Duration::from_millis(100);
 /// While records wait for the batch before them.
@@ -31,13 +31,15 @@ const RECORDS_AT_ONCE: usize = 32;
 
 struct Cursor {
     is_plain: bool,
+    /// The position it began at is known to be in the log. From there on, librdkafka notices a lost tail.
+    is_valid: bool,
     /// The next offset to read; to send to the store; to have stored; and to have told the group about.
-    read: i64,
-    sent: i64,
-    stored: i64,
-    committed: Option<i64>,
-    /// The event that paused the partition, and its offset.
-    blocked: Option<(Event, i64)>,
+    read: OffsetAndEpoch,
+    sent: OffsetAndEpoch,
+    stored: OffsetAndEpoch,
+    committed: Option<OffsetAndEpoch>,
+    /// The event that paused the partition, and the position after it.
+    blocked: Option<(Event, OffsetAndEpoch)>,
 }
 
 pub(super) struct Session<'a> {
@@ -113,21 +115,30 @@ impl<'a> Session<'a> {
         Ok(false)
     }
 
-    fn accept(&mut self, message: &BorrowedMessage) -> KafkaResult<()> {
+    fn accept(&mut self, message: &BorrowedMessage) -> Result<(), Failure> {
         self.recover();
-        let (topic, number, offset) = (message.topic(), message.partition(), message.offset());
+        let (topic, number, at) = (message.topic(), message.partition(), OffsetAndEpoch::of(message));
         let cursor = self.cursors.get_mut(topic).and_then(|cursors| cursors.get_mut(&number));
         let Some(cursor) = cursor.filter(|cursor| cursor.blocked.is_none()) else { return Ok(()) };
+        if !cursor.is_valid && cursor.read.epoch.is_some_and(|epoch| at.epoch > Some(epoch)) {
+            let valid = self.shared.validate(&[((topic.to_owned(), number), cursor.read)].into(), &self.ids)?;
+            if !valid.values().any(|valid| valid.offset == cursor.read.offset) {
+                return Err(format!("{topic}/{number} may no longer have the records that were read").into());
+            }
+        }
+        cursor.is_valid = true;
+        let next = cursor.read.past(at);
         match record::read(message, topic, cursor.is_plain, self.shared) {
             Item::Event(prepared) if self.shared.intake.is_blocked(&prepared) => {
                 tracing::warn!(
-                    "Kafka, {topic}/{number}: paused at offset {offset} until a schedule's backlog has room"
+                    "Kafka, {topic}/{number}: paused at offset {} until a schedule's backlog has room",
+                    at.offset
                 );
-                cursor.blocked = Some((prepared.event, offset));
-                self.consumer.pause(&list([((topic.to_owned(), number), offset)])?)?;
+                cursor.blocked = Some((prepared.event, next));
+                self.consumer.pause(&list([((topic.to_owned(), number), at)])?)?;
             }
             item => {
-                cursor.read = offset + 1;
+                cursor.read = next;
                 self.load.push(item);
             }
         }
@@ -141,10 +152,12 @@ impl<'a> Session<'a> {
         let explained = self.consumer.context().explain(&error);
         match error {
             KafkaError::MessageConsumption(AutoOffsetReset) => {
-                // The error does not name the partition, and librdkafka has stopped fetching it for good.
+                // It is also how a lost tail is reported. The error does not name the partition, and librdkafka has
+                // stopped fetching it for good.
                 self.flush();
-                self.shared.mend(self.offsets(|cursor| Some(cursor.read)), &self.ids)?;
-                return Err("an offset was out of range".into());
+                let read = self.offsets(|cursor| Some(cursor.read));
+                self.shared.validate(&read, &self.ids)?;
+                return Err("a partition no longer has the offset that was to be read next".into());
             }
             // The survey reports these, and also sees when they are over.
             KafkaError::MessageConsumption(
@@ -168,14 +181,16 @@ impl<'a> Session<'a> {
     fn unblock(&mut self) -> KafkaResult<()> {
         for (topic, cursors) in &mut self.cursors {
             for (&number, cursor) in cursors {
-                let Some((event, offset)) = cursor.blocked.clone() else { continue };
+                let Some((event, next)) = cursor.blocked.clone() else { continue };
                 let prepared = self.shared.intake.prepare(event);
                 if !self.shared.intake.is_blocked(&prepared) {
                     self.load.push(Item::Event(prepared));
-                    cursor.read = offset + 1;
+                    cursor.read = next;
                     cursor.blocked = None;
-                    self.consumer.seek(topic, number, Offset::Offset(cursor.read), SEEK_TIMEOUT)?;
-                    self.consumer.resume(&list([((topic.clone(), number), cursor.read)])?)?;
+                    let sought =
+                        self.consumer.seek_partitions(list([((topic.clone(), number), next)])?, SEEK_TIMEOUT)?;
+                    sought.elements().iter().try_for_each(|partition| partition.error())?;
+                    self.consumer.resume(&sought)?;
                 }
             }
         }
@@ -229,8 +244,10 @@ impl<'a> Session<'a> {
         let status = |topic: &String, partition: i32, cursor: &Cursor| {
             let paused = cursor.blocked.is_some();
             let position = match passed.get(&(topic.clone(), partition)) {
-                Some(&Offset::Offset(passed)) if !paused && cursor.stored == cursor.read => passed.max(cursor.stored),
-                _ => cursor.stored,
+                Some(&Offset::Offset(passed)) if !paused && cursor.stored == cursor.read => {
+                    passed.max(cursor.stored.offset)
+                }
+                _ => cursor.stored.offset,
             };
             PartitionStatus { topic: topic.clone(), partition, position, lag: None, paused }
         };
@@ -241,7 +258,7 @@ impl<'a> Session<'a> {
         self.shared.board.set_partitions(self.number, all.collect());
     }
 
-    fn offsets(&mut self, mut pick: impl FnMut(&mut Cursor) -> Option<i64>) -> Offsets {
+    fn offsets(&mut self, mut pick: impl FnMut(&mut Cursor) -> Option<OffsetAndEpoch>) -> Offsets {
         let mut offsets = Offsets::new();
         for (topic, cursors) in &mut self.cursors {
             offsets.extend(
@@ -265,12 +282,4 @@ impl Drop for Session<'_> {
         }
         self.shared.board.set_partitions(self.number, Vec::new());
     }
-}
-
-fn list(offsets: impl IntoIterator<Item = (Partition, i64)>) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    for ((topic, number), offset) in offsets {
-        list.add_partition_offset(&topic, number, Offset::Offset(offset))?;
-    }
-    Ok(list)
 }

@@ -33,6 +33,8 @@ pub struct Batch {
     pub events: Vec<Prepared>,
     pub unreadable: Vec<Unreadable>,
     pub gaps: Vec<Gap>,
+    /// Each is stored only where there is none yet, so of nodes that begin together the first decides.
+    pub first_positions: Vec<Position>,
     pub positions: Vec<Position>,
 }
 
@@ -43,19 +45,23 @@ pub struct Unreadable {
     pub body: Vec<u8>,
 }
 
-/// Records that Kafka no longer had.
+/// Records that Kafka no longer had. It is ignored if the position has left `from`, as another consumer got there first.
 #[derive(Clone, Debug)]
 pub struct Gap {
     pub origin: String,
     pub reason: String,
+    pub from: Position,
+    pub to: Position,
 }
 
-/// The offset to read next. It only moves forward, except in a batch with a gap.
+/// The offset to read next. Only a gap takes it or its epoch back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Position {
     pub topic: String,
     pub partition: i32,
     pub next: i64,
+    /// A leader epoch in which the log up to `next` was as it was read.
+    pub epoch: Option<i32>,
 }
 
 impl Ledger {
@@ -63,15 +69,16 @@ impl Ledger {
     pub fn intake(&mut self, batches: &[impl Borrow<Batch>]) -> Result<()> {
         let batches = || batches.iter().map(Borrow::<Batch>::borrow);
         self.fire(|work, joins| {
+            let gaps = work.cross_gaps(batches().flat_map(|batch| &batch.gaps))?;
             let mut round = Round::new(work, joins);
             for batch in batches() {
                 batch.events.iter().for_each(|prepared| round.take(prepared));
                 for Unreadable { origin, reason, body } in &batch.unreadable {
                     round.set_aside(SetAside::unreadable(origin, reason, body.clone()));
                 }
-                for Gap { origin, reason } in &batch.gaps {
-                    round.set_aside(SetAside::record(AsideKind::Gap, Some(origin), reason, Vec::new()));
-                }
+            }
+            for Gap { origin, reason, .. } in gaps {
+                round.set_aside(SetAside::record(AsideKind::Gap, Some(origin), reason, Vec::new()));
             }
             round.finish()?;
             batches().try_for_each(|batch| work.store_positions(batch))
@@ -140,18 +147,34 @@ impl Ledger {
 }
 
 impl Work<'_> {
+    /// Moves the positions, and returns the gaps that were not out of date.
+    fn cross_gaps<'a>(&mut self, gaps: impl Iterator<Item = &'a Gap>) -> Result<Vec<&'a Gap>> {
+        let upsert = "INSERT INTO positions (topic, part, next, epoch) VALUES ($1, $2, $3, $4) \
+             ON CONFLICT (topic, part) DO UPDATE SET next = excluded.next, epoch = excluded.epoch \
+             WHERE positions.next = $5 AND coalesce(positions.epoch, -1) = $6 RETURNING next";
+        let mut crossed = Vec::new();
+        for gap @ Gap { from, to, .. } in gaps {
+            let params = params![&*to.topic, to.partition, to.next, to.epoch, from.next, from.epoch.unwrap_or(-1)];
+            crossed.extend(self.sql.value::<i64>(upsert, &params)?.map(|_| gap));
+        }
+        Ok(crossed)
+    }
+
     fn store_positions(&mut self, batch: &Batch) -> Result<()> {
-        let upsert = format!(
-            "INSERT INTO positions (topic, part, next) {{values $1, $2, $3}} \
-             ON CONFLICT (topic, part) DO UPDATE SET next = excluded.next {}",
-            if batch.gaps.is_empty() { "WHERE positions.next < excluded.next" } else { "" }
-        );
-        let last_of_each: BTreeMap<_, _> =
-            batch.positions.iter().map(|at| ((&*at.topic, at.partition), at.next)).collect();
-        self.sql.bulk(
-            &upsert,
-            last_of_each.into_iter().map(|((topic, partition), next)| params![topic, i64::from(partition), next]),
-        )
+        // A consumer that has yet to notice a lost tail is further on, but in an earlier epoch.
+        let forward = "UPDATE SET next = excluded.next, epoch = excluded.epoch \
+             WHERE positions.next <= excluded.next AND coalesce(positions.epoch, -1) <= coalesce(excluded.epoch, -1)";
+        for (positions, action) in [(&batch.first_positions, "NOTHING"), (&batch.positions, forward)] {
+            let last_of_each: BTreeMap<_, _> = positions.iter().map(|at| ((&*at.topic, at.partition), at)).collect();
+            self.sql.bulk(
+                &format!(
+                    "INSERT INTO positions (topic, part, next, epoch) {{values $1, $2, $3, $4}} \
+                     ON CONFLICT (topic, part) DO {action}"
+                ),
+                last_of_each.into_values().map(|at| params![&*at.topic, at.partition, at.next, at.epoch]),
+            )?;
+        }
+        Ok(())
     }
 }
 

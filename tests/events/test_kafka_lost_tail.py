@@ -164,28 +164,32 @@ def test_a_position_without_an_epoch_never_goes_back_to_the_earliest(consume, ka
     expect_gaps(node, {shorter: 2, quiet: 2})
 
 
-def test_a_cluster_put_back_from_a_copy_uses_an_epoch_again(consume, kafka, receiver, write, tmp_path):
-    topics = new_topics(kafka, 1)
+@pytest.mark.parametrize("restarts", [0, 1], ids=["the same epoch", "an earlier epoch"])
+def test_a_cluster_that_is_put_back_from_a_copy(consume, kafka, receiver, write, tmp_path, restarts):
+    [topic] = topics = new_topics(kafka, 1)
     write(topics, "ab")
     data, copy = kafka.home / "data", tmp_path / "copy"
     kafka.terminate()
     shutil.copytree(data, copy)
     kafka.start()
-    node = consume(topics)
+    for _ in range(restarts):
+        kafka.restart()
+    node = consume(topics, *STAYS_IN_GROUP)
     runs = write(topics, "cde")
     expect(receiver, runs)
-    node.terminate()
 
+    node.freeze()
     kafka.kill()
     shutil.rmtree(data)
     shutil.move(copy, data)
     kafka.start()
-    runs += write(topics, "x")
-    node.start()
+    if not restarts:
+        runs += write(topics, "x")
+    node.thaw()
 
-    expect(receiver, runs)
-    expect_gaps(node, {topics[0]: 2})
     assert "may have been passed over" in set_aside(node, "gap")[0]["reason"]
+    expect(receiver, runs + write(topics, "y"))
+    expect_gaps(node, {topic: 2})
 
 
 def test_a_plain_record_at_a_reused_offset_is_new_and_transaction_markers_hide_no_divergence(consume, kafka, receiver):
@@ -218,3 +222,29 @@ def test_a_plain_record_at_a_reused_offset_is_new_and_transaction_markers_hide_n
     events = [request.json[0] for request in receiver.requests()]
     assert len({event["leaderepoch"] for event in events if event["id"] == f"{plain}/0/3"}) == 2
     expect_gaps(node, {plain: 2})
+
+
+def test_a_partition_without_a_leader_holds_up_no_other_and_is_checked_when_it_returns(
+    consume, kafka, receiver, write, stack
+):
+    other = stack.enter_context(kafka.second_broker())
+    topics = here, away = kafka.create_topic(partitions=1), kafka.create_topic(partitions=1, broker=2)
+    stack.callback(lambda: kafka.admin.delete_topics([away])[away].result(60))
+    node = consume(topics)
+    runs = write(topics, "a")
+    sizes = other.log_sizes(away)
+    runs += write(topics, "bc")
+    expect(receiver, runs)
+    node.terminate()
+    other.terminate()
+
+    node.start()
+    runs += write([here], "d")
+    expect(receiver, runs)
+    node.freeze()
+    other.lose_tails(sizes)
+    runs += write([away], "xyz")
+    node.thaw()
+
+    expect(receiver, runs)
+    expect_gaps(node, {away: 1})

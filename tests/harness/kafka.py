@@ -38,22 +38,22 @@ class Kafka(Server):
     def __init__(self, settings: Mapping[str, object] | None = None, jvm: Sequence[str] = FRUGAL_JVM) -> None:
         super().__init__()
         self.secure_address = f"127.0.0.1:{reserve_port()}"
+        self.controller = f"127.0.0.1:{reserve_port()}"
         self.certificates = Certificates(self.home)
         self._java = [downloads.jdk() / "java", *jvm, "-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         self._java += ["-cp", downloads.kafka_jars()]
         self.settings = dict(settings or {})
 
     def prepare(self) -> None:
-        controller = f"127.0.0.1:{reserve_port()}"
         keystore = self.certificates.key.read_text() + self.certificates.certificate.read_text()
         login = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
         properties = {
             "node.id": 1,
             "process.roles": "broker,controller",
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": f"1@{self.controller}",
             "controller.listener.names": "CONTROLLER",
             "inter.broker.listener.name": "OPEN",
-            "listeners": f"OPEN://{self.address},SECURE://{self.secure_address},CONTROLLER://{controller}",
+            "listeners": f"OPEN://{self.address},SECURE://{self.secure_address},CONTROLLER://{self.controller}",
             "listener.security.protocol.map": "OPEN:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:PLAINTEXT",
             "sasl.enabled.mechanisms": "SCRAM-SHA-256,SCRAM-SHA-512",
             "listener.name.secure.scram-sha-256.sasl.jaas.config": login,
@@ -75,6 +75,13 @@ class Kafka(Server):
         users = [f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)]
         self.tool("kafka.tools.StorageTool", "format", "--cluster-id", "downbeat-test-clusterA", "-c", file, *users)
 
+    def second_broker(self) -> "Kafka":
+        """Node 2 of this cluster, not yet started."""
+        other = Kafka(self.settings | {"node.id": 2, "process.roles": "broker"})
+        other.controller = self.controller
+        other.settings["listeners"] = f"OPEN://{other.address}"
+        return other
+
     def tool(self, main_class: str, *arguments: object) -> str:
         """Runs one of Kafka's own command-line tools."""
         return run(*self._java, main_class, *arguments)
@@ -88,9 +95,9 @@ class Kafka(Server):
         except KafkaException:
             return False
 
-    def close(self) -> None:
-        vars(self).pop("admin", None)  # or it would go on reconnecting
-        super().close()
+    def kill(self) -> None:
+        vars(self).pop("admin", None)  # or it would go on reconnecting, and keep leader epochs that may be gone
+        super().kill()
 
     def secure_properties(self, mechanism: str = "SCRAM-SHA-512") -> dict[str, str]:
         """The librdkafka settings that `secure_address` accepts."""
@@ -110,10 +117,12 @@ class Kafka(Server):
     def admin(self) -> AdminClient:
         return AdminClient(self.client_settings({"reconnect.backoff.max.ms": 500}))
 
-    def create_topic(self, name: str = "", partitions: int = 4) -> str:
+    def create_topic(self, name: str = "", partitions: int = 4, broker: int = 1) -> str:
         """Returns its name, which is a new one unless given."""
         name = name or f"topic-{uuid.uuid4().hex[:8]}"
-        self.admin.create_topics([NewTopic(name, partitions, 1)])[name].result(60)
+        self.admin.create_topics([NewTopic(name, partitions, replica_assignment=[[broker]] * partitions)])[name].result(
+            60
+        )
         eventually(lambda: len(self.end_offsets(name)) == partitions, f"leaders for {name}")
         return name
 

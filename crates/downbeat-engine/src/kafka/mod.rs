@@ -18,7 +18,7 @@ mod validation;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use actix::{Actor, Handler, SyncArbiter, SyncContext};
@@ -74,7 +74,9 @@ struct Shared {
     settings: KafkaSettings,
     subscriptions: Vec<Subscription>,
     consumer_config: ClientConfig,
-    surveyor: BaseConsumer<Context>,
+    surveyor: Mutex<Arc<BaseConsumer<Context>>>,
+    /// How often a leader epoch has gone back. librdkafka never follows one, so its clients must then be made anew.
+    epoch_resets: AtomicUsize,
     beginning: Mutex<()>,
     started_at: Time,
     /// The node is still waiting for the first survey, and has not told anyone that it is up.
@@ -99,8 +101,7 @@ impl Consumers {
         let timing = if is_classic { &CLASSIC_GROUP[..] } else { &[] };
         let consumer_config = settings.config(&[&CONSUMER, timing, &[("group.id", &group)]].concat())?;
         let group = consumer_config.get("group.id").unwrap_or_default().to_owned();
-        let mut surveyor = consumer_config.clone();
-        let surveyor = surveyor.remove("group.id").create_with_context(Context::default()).map_err(refusal)?;
+        let surveyor = Mutex::new(survey::connect(&consumer_config).map_err(refusal)?);
 
         let count = if subscriptions.is_empty() { 0 } else { settings.consumers };
         let shared = Arc::new(Shared {
@@ -108,6 +109,7 @@ impl Consumers {
             subscriptions,
             consumer_config,
             surveyor,
+            epoch_resets: AtomicUsize::new(0),
             beginning: Mutex::default(),
             started_at: intake.0.clock.wall(),
             is_awaited: AtomicBool::new(true),

@@ -61,8 +61,11 @@ impl Board {
         self.0.lock().partitions.insert(consumer, partitions);
     }
 
-    pub fn set_ends(&self, ends: Offsets) {
-        self.0.lock().ends = ends;
+    /// Returns whether a partition's leader epoch has gone back.
+    pub fn set_ends(&self, ends: Offsets) -> bool {
+        let known = &mut self.0.lock().ends;
+        let earlier = std::mem::replace(known, ends);
+        earlier.iter().any(|(partition, then)| known.get(partition).is_some_and(|now| now.epoch < then.epoch))
     }
 
     pub fn status(&self, group: &str) -> KafkaStatus {

@@ -3,14 +3,16 @@
 //! It has a connection of its own, because on a consumer's its questions would queue behind a waiting fetch.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use rdkafka::Offset;
-use rdkafka::consumer::Consumer;
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
+use rdkafka::{ClientConfig, Offset};
 
 use super::beginning::has_begun;
-use super::context::ask;
+use super::context::{Context, ask};
 use super::offsets::{self, OffsetAndEpoch, Offsets, TIMEOUT};
 use super::settings::Subscription;
 use super::topic_ids::{self, TopicIds};
@@ -18,7 +20,15 @@ use super::validation::gap;
 use super::{Failure, Partition, Shared};
 use crate::intake::{Batch, Position};
 
+pub(super) fn connect(consumer_config: &ClientConfig) -> KafkaResult<Arc<BaseConsumer<Context>>> {
+    consumer_config.clone().remove("group.id").create_with_context(Context::default()).map(Arc::new)
+}
+
 impl Shared {
+    pub(super) fn surveyor(&self) -> Arc<BaseConsumer<Context>> {
+        self.surveyor.lock().clone()
+    }
+
     /// Brings the status up to date. Returns whether every subscription has begun.
     pub(super) fn survey(&self, all_begun: bool) -> bool {
         let survey = || -> Result<bool, Failure> {
@@ -31,7 +41,14 @@ impl Shared {
             if is_whole {
                 self.topics.lock().0.retain(|topic, _| ids.0.contains_key(topic));
             }
-            self.board.set_ends(self.offsets(partitions, Offset::End)?);
+            match self.offsets(partitions, Offset::End).map(|ends| self.board.set_ends(ends)) {
+                Ok(has_gone_back) => self.epoch_resets.fetch_add(has_gone_back.into(), Ordering::Relaxed),
+                Err(error) => {
+                    // It may be asking for a leader epoch that the cluster no longer has.
+                    *self.surveyor.lock() = connect(&self.consumer_config)?;
+                    return Err(error);
+                }
+            };
             Ok(all_begun)
         };
         let result = survey();
@@ -48,7 +65,7 @@ impl Shared {
         if topics.is_empty() {
             return Ok(TopicIds::default());
         }
-        let ids = ask(&self.surveyor, |client| TopicIds::fetch(client, &Vec::from_iter(topics), TIMEOUT))?;
+        let ids = ask(&self.surveyor(), |client| TopicIds::fetch(client, &Vec::from_iter(topics), TIMEOUT))?;
         let mut known = self.topics.lock();
         for topic in ids.without_id().filter(|&topic| !known.0.contains_key(topic)) {
             tracing::warn!(
@@ -91,7 +108,7 @@ impl Shared {
     /// The partitions that `entry` covers now; nothing if the broker will not say.
     pub(super) fn partitions(&self, entry: &Subscription) -> Result<Option<Vec<Partition>>, Failure> {
         let name = entry.pattern.is_none().then_some(entry.text.as_str());
-        let metadata: Metadata = ask(&self.surveyor, |client| client.fetch_metadata(name, TIMEOUT))?;
+        let metadata: Metadata = ask(&self.surveyor(), |client| client.fetch_metadata(name, TIMEOUT))?;
         let topics: Vec<_> = metadata.topics().iter().filter(|topic| entry.covers(topic.name())).collect();
         let mut errors = topics.iter().filter_map(|topic| topic.error()).map(RDKafkaErrorCode::from);
         let refusal = errors.find(|code| *code != RDKafkaErrorCode::UnknownTopicOrPartition);
@@ -106,7 +123,7 @@ impl Shared {
     }
 
     pub(super) fn offsets(&self, partitions: Vec<Partition>, which: Offset) -> Result<Offsets, Failure> {
-        offsets::fetch(&self.surveyor, partitions, which)
+        offsets::fetch(&self.surveyor(), partitions, which)
     }
 
     pub(super) fn stored(&self) -> Result<Offsets, Failure> {

@@ -73,7 +73,7 @@ impl Shared {
     fn with_leaders(&self, wanted: &Offsets) -> Result<Vec<Partition>, Failure> {
         let topics: BTreeSet<&str> = wanted.keys().map(|(topic, _)| &**topic).collect();
         let only = topics.first().copied().filter(|_| topics.len() == 1);
-        let metadata = ask(&self.surveyor, |client| client.fetch_metadata(only, TIMEOUT))?;
+        let metadata = ask(&self.surveyor(), |client| client.fetch_metadata(only, TIMEOUT))?;
         let led = metadata.topics().iter().flat_map(|topic| {
             let led = topic.partitions().iter().filter(|partition| partition.leader() >= 0);
             led.map(|partition| (topic.name().to_owned(), partition.id()))
@@ -109,6 +109,7 @@ impl Log<'_> {
                 }
                 None => (read.offset, None),
             },
+            // A leader that has not heard of its successor looks the same, so its records are not read again.
             (Some(then), Some(now)) if then > now && self.has_id => {
                 (kept.end, unsure(&format!("the partition's leader epoch went back from {then} to {now}")))
             }

@@ -58,6 +58,7 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     /// Consumes until told to stop.
     pub fn run(shared: &Shared, number: usize) -> Result<(), Failure> {
+        let epoch_resets = shared.epoch_resets.load(Ordering::Relaxed);
         let consumer: BaseConsumer<Context> = shared.consumer_config.create_with_context(Context::default())?;
         let mut session = Session {
             shared,
@@ -71,12 +72,12 @@ impl<'a> Session<'a> {
             has_problem: true,
         };
         session.follow_topics()?;
-        let result = session.consume();
+        let result = session.consume(epoch_resets);
         session.flush();
         result
     }
 
-    fn consume(&mut self) -> Result<(), Failure> {
+    fn consume(&mut self, epoch_resets: usize) -> Result<(), Failure> {
         let mut chores_done = Instant::now();
         while !self.shared.is_stopping() {
             let patience = match (self.load.is_empty(), &self.flight) {
@@ -92,6 +93,9 @@ impl<'a> Session<'a> {
             }
             if chores_done.elapsed() >= CHORES_EVERY {
                 self.follow_topics()?;
+                if self.shared.epoch_resets.load(Ordering::Relaxed) != epoch_resets {
+                    return Err("a partition's leader epoch went back".into());
+                }
                 self.unblock()?;
                 self.publish();
                 chores_done = Instant::now();

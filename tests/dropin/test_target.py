@@ -1,9 +1,12 @@
 """Starting, following and terminating workflows on a real Conductor."""
 
 import threading
+import time
 from collections import Counter
 from dataclasses import replace
 from datetime import datetime, timedelta
+
+import pytest
 
 from harness import Proxy, Reply, cloud_event, consistently, document, eventually, schedule
 from harness.flows import run_now
@@ -202,6 +205,140 @@ def test_a_kill_in_mid_start_neither_doubles_nor_loses_a_slot(start_node, conduc
         eventually(killed.is_set, "a start")
         node.start()
     check_one_workflow_a_slot(node, conductor, name)
+
+
+def hold_starts(gateway):
+    """Starts reach Conductor, and their replies wait for the event that this returns."""
+    answer = threading.Event()
+    gateway.on("/api/workflow", lambda request: replace(gateway.forward(request), until=answer))
+    gateway.on("/api/workflow/", gateway.forward)
+    return answer
+
+
+def starts(gateway):
+    return [request for request in gateway.requests() if request.path == "/api/workflow"]
+
+
+@pytest.mark.parametrize("how", ["cancel", "delete", "replace"])
+def test_a_workflow_is_terminated_although_its_start_was_in_flight(start_node, store, conductor, stack, how):
+    gateway, name = stack.enter_context(Gateway(conductor)), conductor.define_workflow(f"in_flight_{how}", None)
+    answer, node = hold_starts(gateway), start_node("--conductor-url", gateway.url, store=store)
+    node.apply(schedule(name, YEARLY, overlap="replace" if how == "replace" else "allow"))
+    run_id = run_now(node, name)
+    eventually(lambda: starts(gateway), "the start")
+
+    if how == "cancel":
+        node.post("/api/v1/runs/cancel", {"ids": [run_id]})
+    elif how == "delete":
+        node.call("DELETE", f"/api/v1/schedules/{name}")
+    else:
+        run_now(node, name)
+    answer.set()
+
+    assert conductor.workflow(once(node, run_id, "cancelled")["workflowId"])["status"] == "TERMINATED"
+
+
+def test_cancel_says_what_is_true_of_starts_in_flight_from_any_node(start_node, database, conductor, stack):
+    gateway, name = stack.enter_context(Gateway(conductor)), conductor.define_workflow("second_node", None)
+    answer, first = hold_starts(gateway), start_node("--conductor-url", gateway.url, store=database)
+    first.apply(*(schedule(f"job-{n}", YEARLY) | {"startWorkflowRequest": {"name": name}} for n in range(12)))
+    ids = [run_now(first, f"job-{n}") for n in range(12)]
+    eventually(lambda: len(starts(gateway)) == 12, "the starts")
+    second = start_node("--conductor-url", gateway.url, store=database)
+
+    said = second.cli("runs", "cancel", *ids).stdout
+    assert (said.count("Cancelling"), said.endswith("Cancelled 0 runs.\n")) == (12, True)
+    answer.set()
+
+    ended = [conductor.workflow(once(second, run_id, "cancelled")["workflowId"]) for run_id in ids]
+    assert ({workflow["status"] for workflow in ended}, len(starts(gateway))) == ({"TERMINATED"}, 12)
+
+
+def test_cancel_fails_if_the_workflow_completed_first(start_node, conductor, stack):
+    gateway, name = stack.enter_context(Gateway(conductor)), conductor.define_workflow("too_quick")
+    node = start_node("--conductor-url", gateway.url)
+
+    def answer_once_cancelled(request):
+        eventually(lambda: node.runs(name)[0]["reason"], "the cancel")
+        return gateway.forward(request)
+
+    gateway.on("/api/workflow", answer_once_cancelled)
+    gateway.on("/api/workflow/", gateway.forward)
+    node.apply(schedule(name, YEARLY))
+
+    said = node.cli("runs", "cancel", run_now(node, name), expect=None)
+
+    assert (said.returncode != 0, said.stdout, "ended as succeeded" in said.stderr) == (True, "", True)
+
+
+def test_a_start_that_conductor_leaves_unanswered_is_found_or_else_not_overlapped(start_node, conductor, stack):
+    gateway, name = stack.enter_context(Gateway(conductor)), conductor.define_workflow("unanswered")
+    answer, node = hold_starts(gateway), start_node("--conductor-url", gateway.url, "--request-timeout", "2s")
+    stack.callback(answer.set)
+    node.apply(schedule(name, YEARLY, overlap="skip"))
+    once(node, run_now(node, name), "succeeded")
+
+    gateway.on("/api/workflow", Reply(until=answer))
+    gateway.on("/api/workflow/", gateway.forward)
+
+    assert once(node, run_now(node, name), "failed")["reason"].endswith("it may have run")
+    assert len(starts(gateway)) == 2
+
+
+def lag_the_search(gateway, seconds):
+    """Hides each workflow from searches for that long, as an index does. Returns the correlation ids found."""
+    found = []
+
+    def search(request):
+        [wanted] = request.json
+        sent = [start.at for start in starts(gateway) if start.json["correlationId"] == wanted]
+        if not sent or time.time() < sent[0] + seconds:
+            return Reply(body={wanted: []})
+        found.append(wanted)
+        return gateway.forward(request)
+
+    gateway.on("/api/workflow/", lambda r: search(r) if r.path.endswith("/correlated") else gateway.forward(r))
+    return found
+
+
+@pytest.mark.parametrize("has_measured", [True, False])
+def test_a_lost_reply_doubles_nothing_although_the_search_lags(start_node, store, conductor, stack, has_measured):
+    gateway, name = stack.enter_context(Gateway(conductor)), conductor.define_workflow("lagging")
+    lose = [gateway.forward] * has_measured + [lambda request: replace(gateway.forward(request), hang_up=True)]
+    gateway.on("/api/workflow", *lose)
+    found, node = lag_the_search(gateway, 4), start_node("--conductor-url", gateway.url, store=store)
+    node.apply(schedule(name, YEARLY))
+    if has_measured:
+        run_now(node, name)
+        eventually(lambda: found, "the first workflow to be found")
+
+    once(node, run_now(node, name), "succeeded")
+
+    assert len(starts(gateway)) == 1 + has_measured
+
+
+def test_a_search_that_keeps_up_is_seldom_measured(start_node, conductor, stack):
+    gateway, name = stack.enter_context(Gateway(conductor)), conductor.define_workflow("measured")
+    node = start_node("--conductor-url", gateway.url)
+    node.apply(schedule(name, YEARLY))
+    for _ in range(20):
+        once(node, run_now(node, name), "succeeded")
+    assert 1 <= len({request.json[0] for request in gateway.requests(f"/api/workflow/{name}/correlated")}) <= 3
+    node.cli("status", "--check")
+
+
+def test_status_says_when_the_search_finds_nothing(start_node, conductor, stack):
+    gateway, name = stack.enter_context(Gateway(conductor)), conductor.define_workflow("unindexed")
+    lag_the_search(gateway, float("inf"))
+    node = start_node("--conductor-url", gateway.url, clock_offset=0)
+    node.apply(schedule(name, YEARLY))
+    once(node, run_now(node, name), "succeeded")
+    gateway.wait_for(1, f"/api/workflow/{name}/correlated")
+
+    node.set_clock(300)
+
+    eventually(lambda: "Conductor's search finds none" in node.cli("status").stdout, "the problem")
+    assert "search finds no started workflow" in node.http.get("/").text
 
 
 def test_it_logs_in_with_a_key_and_again_when_the_token_expires(start_node, conductor, stack):

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use actix::{Arbiter, SyncArbiter, System};
 use downbeat_core::Invalid;
-use downbeat_core::key::Shard;
 use downbeat_store::ledger::{Filters, LedgerSettings};
 use downbeat_store::{Lease, Ledger, Refusal, Share, Store, StoreError};
 use parking_lot::{Mutex, RwLock};
@@ -29,7 +28,6 @@ pub struct Engine {
     pub(crate) node: Arc<Node>,
     pub(crate) targets: Arc<Targets>,
     pub(crate) consumers: Arc<Mutex<Option<Consumers>>>,
-    courier: CourierHandle,
     system: System,
     threads: Arc<Mutex<Option<Threads>>>,
 }
@@ -60,6 +58,7 @@ impl Engine {
             inbox_is_full: Default::default(),
             armed: Default::default(),
             leaving: Default::default(),
+            out_of_time: Default::default(),
             stopped: Default::default(),
             unfinished_runs: Default::default(),
         });
@@ -78,16 +77,9 @@ impl Engine {
         node.metrics.shards_held.set(share.keep.len() as i64);
 
         let courier = CourierHandle::start(node.clone(), targets.clone(), sending.handle());
-        let system = start_actors(&node, ledger, share, courier.clone())?;
+        let system = start_actors(&node, ledger, share, courier)?;
         let threads = Threads { keeper: thread("lease", move || keeper.run())?, runtimes: [sending, running] };
-        Ok(Engine {
-            node,
-            targets,
-            consumers: Arc::default(),
-            courier,
-            system,
-            threads: Arc::new(Mutex::new(Some(threads))),
-        })
+        Ok(Engine { node, targets, consumers: Arc::default(), system, threads: Arc::new(Mutex::new(Some(threads))) })
     }
 
     /// Call after the first apply, so that no record is read before the schedules that want it exist.
@@ -124,14 +116,9 @@ impl Engine {
             node.metrics.shards_held.get() == 0 && node.unfinished_runs.load(SeqCst) == 0 && node.mailbox.is_drained()
         };
         if !wait_until(deadline, is_drained).await {
-            tracing::warn!("some attempts are still out; they will be made again under the same run ids");
-            let courier = self.courier.clone();
-            let cut_off = node.mailbox.run(move |ledger| {
-                let in_flight = courier.hand_over(Shard::all().collect());
-                courier.abandon(Shard::all().collect());
-                Ok(ledger.give_up(&in_flight)?)
-            });
-            let _ = tokio::time::timeout(Duration::from_secs(1), cut_off).await;
+            tracing::warn!("some attempts are still out, and are cut off");
+            node.out_of_time.send_replace(true);
+            wait_until(Instant::now() + Duration::from_secs(1), is_drained).await;
         }
         node.stopped.store(true, SeqCst);
         keeper.thread().unpark();

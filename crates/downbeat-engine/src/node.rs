@@ -7,6 +7,7 @@ use downbeat_core::time::millis;
 use downbeat_store::ledger::Filters;
 use downbeat_store::{Reader, Store, StoreError};
 use parking_lot::RwLock;
+use tokio::sync::watch;
 
 use crate::actors::Mailbox;
 use crate::clock::NodeClock;
@@ -28,6 +29,8 @@ pub struct Node {
     /// Its schedules have been armed.
     pub armed: AtomicBool,
     pub leaving: AtomicBool,
+    /// A shutdown has waited as long as it may for the attempts that are out.
+    pub out_of_time: watch::Sender<bool>,
     pub stopped: AtomicBool,
     /// How many runs the courier holds.
     pub unfinished_runs: AtomicUsize,
@@ -47,6 +50,12 @@ impl Node {
     pub fn may_send(&self) -> bool {
         let Tenure { fresh_until, leased_as, working_as } = &self.tenure;
         millis(self.clock.monotonic()) < fresh_until.load(SeqCst) && leased_as.load(SeqCst) == working_as.load(SeqCst)
+    }
+
+    /// Resolves when a shutdown cuts off the attempts that are out.
+    pub async fn cut_off(&self) {
+        // It fails only without a sender, and the node has one.
+        let _ = self.out_of_time.subscribe().wait_for(|&is_out| is_out).await;
     }
 
     /// Reads on a thread that may block.

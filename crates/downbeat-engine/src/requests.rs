@@ -38,6 +38,9 @@ pub struct NodeStatus {
     pub on_hold: bool,
     /// It has a Conductor to start workflows on.
     pub has_conductor: bool,
+    /// Conductor's search has found none of the workflows that this node started and then looked for.
+    #[serde(default)]
+    pub conductor_finds_nothing: bool,
     pub shards: i64,
     pub schedules: i64,
     pub backlog: i64,
@@ -147,6 +150,7 @@ impl Engine {
             store_up: metrics.store_up.get() == 1,
             on_hold: node.on_hold.load(SeqCst),
             has_conductor: node.settings.conductor.is_some(),
+            conductor_finds_nothing: self.targets.search_lag.finds_nothing(),
             shards: metrics.shards_held.get(),
             schedules: metrics.schedules.get(),
             backlog: metrics.backlog.get(),

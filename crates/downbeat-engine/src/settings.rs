@@ -14,6 +14,8 @@ use url::Url;
 use crate::clock::{Clock, SystemClock};
 pub use crate::kafka::KafkaSettings;
 
+const SHORT_TIMEOUT: Duration = Duration::from_secs(30);
+
 #[derive(Clone)]
 pub struct Settings {
     /// A file's path, or a `postgres://` URL.
@@ -36,7 +38,7 @@ pub struct Settings {
     pub secrets: BTreeMap<String, Secret>,
     /// If there are any, the only hosts that outbound calls may go to: `host`, `host:port` or `*.domain`.
     pub allowed_hosts: Vec<String>,
-    /// How long a target has to answer, unless the schedule has a `timeout`.
+    /// How long a target has to answer a start, unless the schedule has a `timeout`.
     pub request_timeout: Duration,
     /// For each HTTP target that `limits` does not name.
     pub concurrency: usize,
@@ -88,7 +90,7 @@ impl Settings {
             kafka: None,
             secrets: BTreeMap::new(),
             allowed_hosts: Vec::new(),
-            request_timeout: Duration::from_secs(30),
+            request_timeout: Duration::from_secs(600),
             concurrency: 64,
             limits: BTreeMap::new(),
             most_pending: ledger.most_queued as usize,
@@ -98,5 +100,10 @@ impl Settings {
             samples_per_second: ledger.samples_per_second,
             history: ledger.history,
         }
+    }
+
+    /// The wait for an answer that no user's work comes before: Kafka's, and Conductor's to all but a start.
+    pub fn short_timeout(&self) -> Duration {
+        self.request_timeout.min(SHORT_TIMEOUT)
     }
 }

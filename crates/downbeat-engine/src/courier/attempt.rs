@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use downbeat_core::key::ScheduleKey;
 use downbeat_core::run::{Run, RunState};
 use downbeat_core::schedule::Revision;
 use downbeat_store::ledger::Report;
@@ -17,8 +16,8 @@ pub struct Finished {
     pub number: i64,
     pub lane: Arc<str>,
     pub class: Class,
-    /// The catch-up whose turn it had.
-    pub turn: Option<ScheduleKey>,
+    /// The schedule whose turn it had.
+    pub turn: Option<Box<str>>,
     pub health: Health,
     pub outcome: Outcome,
 }
@@ -33,7 +32,7 @@ pub enum Outcome {
 
 impl Finished {
     /// What the courier hears if the attempt says nothing else.
-    pub fn unless_told(number: i64, lane: Arc<str>, class: Class, turn: Option<ScheduleKey>) -> Finished {
+    pub fn unless_told(number: i64, lane: Arc<str>, class: Class, turn: Option<Box<str>>) -> Finished {
         Finished { number, lane, class, turn, health: Health::Unknown, outcome: Outcome::Reread }
     }
 }
@@ -104,6 +103,9 @@ async fn attend(
     match targets.attend(&mut report, inherited).await {
         Attended::Report(health) => {
             report.run.events = None;
+            if report.run.sender().is_some() {
+                report.run.detail_mut().sender = None;
+            }
             (health, Outcome::Report(report))
         }
         Attended::Overtaken => (Health::Unknown, Outcome::Reread),

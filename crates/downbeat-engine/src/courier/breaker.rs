@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-/// Five attempts in a row that get no answer open the breaker, as do twenty that are turned away.
+/// Five attempts in a row that lose or get no connection open the breaker, as do twenty that are turned away.
 const STRIKES: u32 = 20;
-const STRIKES_FOR_NO_ANSWER: u32 = 4;
+const STRIKES_IF_UNREACHABLE: u32 = 4;
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
@@ -16,7 +16,7 @@ pub enum Health {
     /// It asked for less: 429, 502, 503 or 504.
     Strained,
     Unreachable,
-    /// Nothing was sent.
+    /// Nothing was sent, or the call was only slow, which says nothing of the target's other calls.
     Unknown,
 }
 
@@ -41,7 +41,7 @@ impl Breaker {
             Health::Unknown => return,
             Health::Well => 0,
             Health::Strained => self.strikes.saturating_add(1),
-            Health::Unreachable => self.strikes.saturating_add(STRIKES_FOR_NO_ANSWER),
+            Health::Unreachable => self.strikes.saturating_add(STRIKES_IF_UNREACHABLE),
         };
         self.window =
             if self.strikes >= STRIKES { 1 } else { self.window.saturating_add(usize::from(self.strikes == 0)) };
@@ -59,6 +59,10 @@ impl Breaker {
     /// How many attempts may be out now.
     pub fn allowance(&self, now: Duration) -> usize {
         if self.open.is_some_and(|(probe_at, _)| now < probe_at) { 0 } else { self.window }
+    }
+
+    pub fn window(&self) -> usize {
+        self.window
     }
 
     pub fn is_open(&self) -> bool {

@@ -14,10 +14,12 @@ use super::parcel::{Class, Stub};
 use crate::settings::Settings;
 use crate::targets::Destination;
 
-/// Where runs end without troubling their target's limits: those past their deadline, and cancelled ones it never had.
+/// Where runs end without troubling their target's limits: those past their deadline, or not to be sent any more.
 pub const ENDINGS_LANE: &str = "";
 /// Timers are coarser than a fast rate's interval, so a lane may make up for this much lost time.
 const RATE_SLACK: Duration = Duration::from_millis(5);
+/// A call that has been out this long is no longer waited for by the breaker, or one slow probe would close the lane.
+const SLOW_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Lane {
     pub queues: [VecDeque<Stub>; Class::COUNT],
@@ -31,6 +33,9 @@ pub struct Lane {
     concurrency: usize,
     interval: Option<Duration>,
     next_allowed: Duration,
+    last_sent: Duration,
+    /// How many of the attempts that are out count as slow.
+    slow: usize,
 }
 
 impl Lane {
@@ -48,6 +53,8 @@ impl Lane {
                 .map_or_else(|| Destination::default_concurrency(name, settings), usize::from),
             interval: limit.rate.and_then(|rate| Duration::try_from_secs_f64(rate.recip()).ok()),
             next_allowed: Duration::ZERO,
+            last_sent: Duration::ZERO,
+            slow: 0,
         }
     }
 
@@ -61,7 +68,9 @@ impl Lane {
 
     /// The next run that the limits allow. Replays get half the lane at most, so a live run always finds room.
     pub fn next(&mut self, now: Duration) -> Option<Stub> {
-        if self.out >= self.concurrency.min(self.breaker.allowance(now)) || now < self.next_allowed {
+        self.slow = if now >= self.last_sent + SLOW_AFTER { self.out } else { self.slow.min(self.out) };
+        let is_full = self.out >= self.concurrency || self.out - self.slow >= self.breaker.allowance(now);
+        if is_full || now < self.next_allowed {
             return None;
         }
         let classes =
@@ -71,10 +80,16 @@ impl Lane {
 
     pub fn note_sent(&mut self, class: Class, now: Duration) {
         self.out += 1;
+        self.last_sent = now;
         self.replays_out += usize::from(class == Class::Replay);
         if let Some(interval) = self.interval {
             self.next_allowed = self.next_allowed.max(now.saturating_sub(RATE_SLACK)).saturating_add(interval);
         }
+    }
+
+    /// Whether its breaker allows fewer attempts than its limit does, which time alone may change.
+    pub fn is_held_back(&self) -> bool {
+        self.breaker.is_open() || self.breaker.window() < self.concurrency
     }
 
     /// How long its rate limit keeps it waiting.

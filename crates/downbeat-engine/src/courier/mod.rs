@@ -33,7 +33,7 @@ enum Letter {
     /// Stop sending these shards' runs, and cut off those that are out.
     Abandon(Vec<Shard>),
     /// Stop sending these shards' runs, and say which are out.
-    HandOver(Vec<Shard>, oneshot::Sender<Vec<i64>>),
+    HandOver(Vec<Shard>, oneshot::Sender<Vec<(i64, Shard)>>),
     ForgetReported,
 }
 
@@ -64,7 +64,7 @@ impl CourierHandle {
     }
 
     /// Blocks until no new attempt can begin in these shards. Returns the runs that are out, or not yet reported.
-    pub fn hand_over(&self, shards: Vec<Shard>) -> Vec<i64> {
+    pub fn hand_over(&self, shards: Vec<Shard>) -> Vec<(i64, Shard)> {
         let (sender, in_flight) = oneshot::channel();
         self.send(Letter::HandOver(shards, sender));
         in_flight.blocking_recv().unwrap_or_default()

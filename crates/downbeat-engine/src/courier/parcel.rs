@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use downbeat_core::Time;
-use downbeat_core::key::{ScheduleKey, Shard};
+use downbeat_core::key::Shard;
 use downbeat_core::run::{Cause, Run, RunState};
 use downbeat_core::schedule::Revision;
+use downbeat_core::target::Target;
 use downbeat_store::ledger::{Origin, Ticket};
 use tokio::task::AbortHandle;
 
@@ -48,13 +49,16 @@ pub struct Parcel {
     pub class: Class,
     pub pending_since: Option<Time>,
     pub due: Time,
+    /// After this it ends without waiting in its lane.
     pub deadline: Time,
     /// A catch-up's runs are sent one after another.
     pub in_order: bool,
     /// Whoever had it before may have sent it.
     pub inherited: bool,
-    /// It is to be cancelled, and its target has never heard of it.
+    /// It is not to be sent any more, and Conductor need not be searched for it.
     pub needs_no_target: bool,
+    /// Its shard was released while it was out, so it gets no further attempt here.
+    pub is_handed_over: bool,
     /// Nothing while it is left on disk.
     pub run: Option<Box<Run>>,
 }
@@ -62,18 +66,14 @@ pub struct Parcel {
 impl Parcel {
     pub fn new(Ticket { run, revision, origin }: Ticket, offer: u64, lane: Arc<str>, was_inherited: bool) -> Parcel {
         let (is_pending, inherited) = (run.state == RunState::Pending, was_inherited || origin == Origin::Found);
+        let is_http = matches!(revision.schedule.target, Target::Http(_));
+        let may_be_at_conductor = run.is_in_doubt() || (inherited && !is_http);
         let class = match run.attempts {
             _ if run.stop.is_some() || !is_pending => Class::Again,
             _ if run.cause.is_replay() => Class::Replay,
             0 => Class::Live,
             _ => Class::Again,
         };
-        let (policies, in_doubt) = (&revision.schedule.policies, run.detail().is_some_and(|detail| detail.in_doubt));
-        let mut deadline = run.deadline(policies);
-        // A workflow that is pursued past its deadline waits in Conductor's lane, where it holds up no other endings.
-        if run.due_at > Some(deadline) && run.reason.is_some() && (!is_pending || in_doubt) {
-            deadline = deadline + policies.retry.max_age;
-        }
         Parcel {
             offer,
             stage: Stage::Waiting,
@@ -82,17 +82,22 @@ impl Parcel {
             class,
             pending_since: is_pending.then(|| run.released_at()),
             due: run.due_at.unwrap_or(Time::MAX),
-            deadline,
+            deadline: run.last_try(&revision.schedule.policies),
             in_order: run.cause == Cause::Catchup && class == Class::Replay,
             inherited,
-            needs_no_target: run.stop.is_some() && is_pending && !inherited && !in_doubt,
+            needs_no_target: run.is_past_sending(&revision.schedule) && !may_be_at_conductor,
+            is_handed_over: false,
             revision,
             run: Some(Box::new(run)),
         }
     }
 
-    pub fn schedule(&self) -> ScheduleKey {
-        self.revision.key
+    /// The name under which its attempts go one at a time, if they do. The store's overlap rule forgets a schedule
+    /// that is deleted, whose call may still be out when it is created again.
+    pub fn turn(&self) -> Option<Box<str>> {
+        let schedule = &self.revision.schedule;
+        let is_exclusive_call = schedule.is_exclusive() && matches!(schedule.target, Target::Http(_));
+        (self.in_order || is_exclusive_call).then(|| schedule.name.clone())
     }
 
     /// Roughly how much memory its run takes.

@@ -6,10 +6,11 @@ use downbeat_core::event::Binary;
 use downbeat_core::start::Start;
 use downbeat_core::target::{HeaderValue, HttpTarget};
 use reqwest::header::{HeaderMap, HeaderName, RETRY_AFTER};
-use reqwest::{Method, Request, StatusCode};
+use reqwest::{Client, Method, Request, StatusCode};
 use url::Url;
 use uuid::Uuid;
 
+use super::wait::{NoAnswer, Wait};
 use super::{Failure, LONGEST_OUTPUT, Targets};
 use crate::courier::Health;
 use crate::outbound::{explain, is_forbidden, read_body};
@@ -20,11 +21,53 @@ const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 
 impl Targets {
-    /// Returns the reply's body, if anything wants it.
-    pub(super) async fn post(&self, target: &HttpTarget, start: Start<'_>) -> Result<Option<String>, Failure> {
-        let Start { schedule, run, sent_at } = start;
+    /// A good answer is the reply's body, if anything wants it. `is_repeat` says that the run may have been sent before.
+    pub(super) async fn post(
+        &self,
+        target: &HttpTarget,
+        start: Start<'_>,
+        is_repeat: bool,
+    ) -> Result<Result<Option<String>, Failure>, NoAnswer> {
+        // A run that ends with the response may take as long over it as its `timeout` allows.
+        let length = match start.run.time_left(&start.schedule.policies, start.sent_at) {
+            Some(left) if !target.callback => left,
+            left => left.unwrap_or(Duration::MAX).min(self.node.settings.request_timeout),
+        };
+        let (wait, mut secrets) = (Wait::begin(&self.node, length), Vec::new());
+        let (client, request) = match self.request(target, start, &wait, &mut secrets) {
+            Ok(ready) => ready,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        let mut response = match wait.on(client.execute(request)).await? {
+            Ok(response) => response,
+            Err(error) => return Ok(Err(failure_to_call(&error))),
+        };
+        // The status is the answer. A body that then fails to arrive changes nothing.
+        let body =
+            wait.on(read_body(&mut response, LONGEST_OUTPUT)).await.ok().and_then(Result::ok).unwrap_or_default();
+        let text = || downbeat_runner::without_secrets(&String::from_utf8_lossy(&body), &secrets);
+        let (status, headers) = (response.status(), response.headers());
+        if status.is_success() {
+            return Ok(Ok(self.wants_output(start.schedule).then(text)));
+        }
+        let mut failure = failure_of_status("the target", status, headers, &text());
+        // To a repeated idempotency key, 409 says that the first request is still at work.
+        if is_repeat && status == StatusCode::CONFLICT {
+            failure.retry = Some(retry_after(headers).unwrap_or_default());
+        }
+        Ok(Err(failure))
+    }
+
+    /// Adds the secrets that the request carries to `secrets`.
+    fn request(
+        &self,
+        target: &HttpTarget,
+        start: Start<'_>,
+        wait: &Wait,
+        secrets: &mut Vec<String>,
+    ) -> Result<(&Client, Request), Failure> {
+        let run = start.run;
         let url = Url::parse(&target.url).map_err(Failure::lasting)?;
-        let mut secrets = Vec::new();
         let own_headers = target.headers.iter().map(|(name, value)| match value {
             HeaderValue::Text(text) => Ok((name, text.clone())),
             HeaderValue::Secret { name: secret, prefix } => self.secret_for(secret, &url).map(|secret| {
@@ -33,11 +76,6 @@ impl Targets {
             }),
         });
         let own_headers = own_headers.collect::<Result<Vec<_>, String>>()?;
-        // A run that ends with the response may take as long over it as its `timeout` allows.
-        let timeout = match schedule.policies.timeout.map(|timeout| (run.released_at() + timeout).since(sent_at)) {
-            Some(left) if !target.callback => left,
-            left => left.unwrap_or(Duration::MAX).min(self.node.settings.request_timeout),
-        };
         let (mut headers, body) = self.with_event(start, |event| (headers_of(&event), event.body.into_owned()))?;
         let mut add =
             |name, value: &str| value.parse().map(|value| headers.append(name, value)).map_err(Failure::lasting);
@@ -50,17 +88,8 @@ impl Targets {
         }
         let mut request = Request::new(Method::POST, url);
         *request.headers_mut() = headers;
-        *request.body_mut() = Some(body.into());
-        *request.timeout_mut() = Some(timeout);
-        let client = self.outbound.client_for(request.url()).map_err(Failure::lasting)?;
-        let mut response = client.execute(request).await.map_err(|error| failure_to_call(&error))?;
-        // The status is the answer. A body that then fails to arrive changes nothing.
-        let body = read_body(&mut response, LONGEST_OUTPUT).await.unwrap_or_default();
-        let text = || downbeat_runner::without_secrets(&String::from_utf8_lossy(&body), &secrets);
-        match response.status() {
-            status if status.is_success() => Ok(self.wants_output(schedule).then(text)),
-            status => Err(failure_of_status("the target", status, response.headers(), &text())),
-        }
+        *request.body_mut() = Some(wait.body(body));
+        Ok((self.outbound.client_for(request.url()).map_err(Failure::lasting)?, request))
     }
 
     /// A secret's text, if it may be sent to `url`.

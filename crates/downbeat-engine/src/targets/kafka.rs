@@ -20,7 +20,7 @@ impl Targets {
         key: Option<&str>,
         event: &Binary,
     ) -> impl Future<Output = Result<(), Failure>> + use<> {
-        let timeout = self.node.settings.request_timeout;
+        let timeout = self.node.settings.short_timeout();
         let sending =
             self.producer.as_ref().map(|producer| producer.send(topic, key.map(str::as_bytes), event, timeout));
         async move {

@@ -6,6 +6,8 @@ pub mod conductor_api;
 mod destination;
 mod http;
 mod kafka;
+mod search_lag;
+mod wait;
 mod workflow;
 
 use std::sync::Arc;
@@ -16,12 +18,15 @@ use downbeat_core::run_id::RunId;
 use downbeat_core::schedule::Schedule;
 use downbeat_core::start::Start;
 use downbeat_core::{Invalid, Time};
+use downbeat_store::StoredRun;
 use downbeat_store::ledger::Report;
 use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
 use self::conductor_api::ConductorApi;
 pub use self::destination::Destination;
+use self::search_lag::SearchLag;
+use self::wait::NoAnswer;
 use crate::courier::Health;
 use crate::kafka::Producer;
 use crate::node::Node;
@@ -33,7 +38,8 @@ const LONGEST_OUTPUT: usize = 256 << 10;
 pub struct Targets {
     pub node: Arc<Node>,
     pub outbound: Outbound,
-    conductor: Option<ConductorApi>,
+    pub search_lag: Arc<SearchLag>,
+    conductor: Option<Arc<ConductorApi>>,
     producer: Option<Producer>,
     programs: workflow::Programs,
     turnstiles: workflow::Turnstiles,
@@ -45,7 +51,7 @@ pub struct Targets {
 pub enum Attended {
     /// The report is to be stored.
     Report(Health),
-    /// Another node, or a cancel, got to the run first.
+    /// Another node, a cancel or a shutdown got to the run first.
     Overtaken,
     StoreAway,
 }
@@ -83,12 +89,13 @@ impl Targets {
         let conductor = settings
             .conductor
             .as_ref()
-            .map(|conductor| ConductorApi::new(conductor, settings.request_timeout))
+            .map(|conductor| ConductorApi::new(conductor, settings.short_timeout()).map(Arc::new))
             .transpose()?;
         let producer = settings.kafka.as_ref().map(Producer::new).transpose()?;
         Ok(Targets {
             node,
             outbound,
+            search_lag: Arc::default(),
             conductor,
             producer,
             programs: Default::default(),
@@ -121,31 +128,70 @@ impl Targets {
         }
         if let (Destination::Conductor(name, version), Some(api)) = (destination, &self.conductor) {
             let workflow = conductor::Workflow { targets: self, api, schedule, name, version };
-            return Attended::Report(Box::pin(workflow.attend(run, inherited)).await);
+            return Box::pin(workflow.attend(run, inherited)).await;
         }
-        if let Some(reason) = run.stop.clone() {
-            run.end(RunState::Cancelled, Some(&reason), now);
-        } else if run.deadline(&schedule.policies) <= now {
-            run.expire(&schedule.policies, now);
-        } else if let Destination::Workflow(name) = destination {
-            return Box::pin(self.run_workflow(report, name)).await;
-        } else if run.state == RunState::Running {
+        if run.withhold(schedule, now) {
+            return Attended::Report(Health::Unknown);
+        }
+        if let Destination::Workflow(name) = destination {
+            return Box::pin(self.run_until_cut_off(report, name)).await;
+        }
+        if run.state == RunState::Running {
             run.wait_until(Time::MAX, &schedule.policies);
-        } else {
-            let start = Start { schedule, run, sent_at: now };
-            let sent = match destination {
-                Destination::Http(target) => Box::pin(self.post(target, start)).await,
-                Destination::Kafka(target) => self.produce(target, start).await.map(|()| None),
-                _ => Err(Failure::lasting("the target is Conductor, and there is none: set --conductor-url")),
-            };
-            return Attended::Report(self.conclude(run, schedule, now, sent, |run, output| {
-                if schedule.target.ends_by_callback() {
-                    return run.wait_until(Time::MAX, &schedule.policies);
-                }
-                keep_output(run, output);
-                run.end(RunState::Succeeded, None, self.node.clock.now());
-            }));
+            return Attended::Report(Health::Unknown);
         }
+        let (start, is_repeat) = (Start { schedule, run, sent_at: now }, inherited || run.attempts > 0);
+        let sent = match destination {
+            Destination::Http(target) => match Box::pin(self.post(target, start, is_repeat)).await {
+                Ok(answered) => answered,
+                Err(no_answer) => return self.conclude_without_answer(run, schedule, now, no_answer),
+            },
+            Destination::Kafka(target) => self.produce(target, start).await.map(|()| None),
+            _ => Err(Failure::lasting("the target is Conductor, and there is none: set --conductor-url")),
+        };
+        Attended::Report(self.conclude(run, schedule, now, sent, |run, output| {
+            if schedule.target.ends_by_callback() {
+                return run.wait_until(Time::MAX, &schedule.policies);
+            }
+            keep_output(run, output);
+            run.end(RunState::Succeeded, None, self.node.clock.now());
+        }))
+    }
+
+    /// A workflow that has reached no checkpoint in the whole of a shutdown's wait is in a long call. It resumes from
+    /// its stored checkpoint, once that call has had time to end.
+    async fn run_until_cut_off(&self, report: &mut Report, name: &str) -> Attended {
+        tokio::select! {
+            biased;
+            attended = self.run_workflow(report, name) => return attended,
+            () = self.node.cut_off() => {}
+        }
+        let number = report.run.id.number;
+        let Ok(mut found) = self.node.read(move |reader| reader.runs_by_number([number])).await else {
+            return Attended::StoreAway;
+        };
+        let Some(StoredRun { mut run, revision }) = found.pop().filter(|stored| !stored.run.state.has_ended()) else {
+            return Attended::Overtaken;
+        };
+        run.wait_out_call(self.node.settings.request_timeout, &revision.schedule.policies, self.node.clock.now());
+        *report = Report::new(run, revision);
+        Attended::Report(Health::Unknown)
+    }
+
+    /// Records a start that was sent at `sent_at`, and whose wait ended first.
+    fn conclude_without_answer(&self, run: &mut Run, schedule: &Schedule, sent_at: Time, how: NoAnswer) -> Attended {
+        let reason = match how {
+            NoAnswer { is_written: false, is_cut_off: true, .. } => return Attended::Overtaken,
+            NoAnswer { is_written: false, wait, .. } => {
+                let failure = Failure::passing(format!("could not connect within {wait:?}"), Health::Unreachable);
+                return Attended::Report(self.conclude(run, schedule, sent_at, Err(failure), |_, ()| {}));
+            }
+            NoAnswer { is_cut_off: true, .. } => "no answer before Downbeat shut down".to_owned(),
+            NoAnswer { wait, .. } => format!("no answer within {wait:?}"),
+        };
+        tracing::debug!(schedule = &*schedule.name, run = %run.id, reason, "a start is unanswered");
+        run.leave_unanswered(&reason, sent_at, sent_at + how.wait, self.node.clock.now());
+        self.count_attempt(schedule, "unanswered");
         Attended::Report(Health::Unknown)
     }
 
@@ -173,12 +219,13 @@ impl Targets {
                 (if run.state.has_ended() { "failed" } else { "retried" }, health)
             }
         };
-        self.node
-            .metrics
-            .attempts
-            .get_or_create(&[("target", self.destination(schedule).kind()), ("outcome", outcome)])
-            .inc();
+        self.count_attempt(schedule, outcome);
         health
+    }
+
+    fn count_attempt(&self, schedule: &Schedule, outcome: &'static str) {
+        let labels = [("target", self.destination(schedule).kind()), ("outcome", outcome)];
+        self.node.metrics.attempts.get_or_create(&labels).inc();
     }
 
     /// Whether anything reads what a run of this schedule gave.

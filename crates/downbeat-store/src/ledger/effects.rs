@@ -44,6 +44,8 @@ pub enum Origin {
     Announced,
     /// Found in the store. Whoever had it before may have sent it.
     Found,
+    /// Found in the store before it is due, so nobody is sending it.
+    FoundEarly,
 }
 
 impl Arm {

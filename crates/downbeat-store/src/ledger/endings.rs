@@ -6,6 +6,7 @@ use std::sync::Arc;
 use downbeat_core::own_event;
 use downbeat_core::run::{Run, RunState, storable_reason};
 use downbeat_core::schedule::Revision;
+use downbeat_core::target::Target;
 
 use super::effects::Origin;
 use super::work::Work;
@@ -50,13 +51,12 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// Cancels locked runs. One that Conductor may have is only marked: it ends when its holder has told Conductor.
+    /// Cancels locked runs. One that its target may be at work on is only marked, and its holder ends it.
     pub fn cancel(&mut self, locked: Vec<Run>, reason: impl Fn(&Run) -> String) -> Result<Vec<StoredRun>> {
         let open = locked.into_iter().filter(|run| !run.state.has_ended()).collect();
+        let open = runs::with_revisions(self.sql, self.books.store.catalog(), open)?;
         let (mut marked, mut ended): (Vec<_>, Vec<_>) =
-            runs::with_revisions(self.sql, self.books.store.catalog(), open)?.into_iter().partition(|stored| {
-                self.books.settings.goes_to_conductor(&stored.revision.schedule) && !stored.run.is_queued()
-            });
+            open.into_iter().partition(|stored| self.must_outlast_cancel(stored));
         for StoredRun { run, .. } in &mut marked {
             run.stop = Some(storable_reason(&reason(run)));
             self.changed_runs.push((run.shard, run.id.number, Origin::Announced));
@@ -69,6 +69,16 @@ impl Work<'_> {
         self.store_endings(&ended)?;
         ended.append(&mut marked);
         Ok(ended)
+    }
+
+    /// Conductor has to be told. An HTTP call cannot be stopped, so its run keeps its turn until the call is over.
+    fn must_outlast_cancel(&self, StoredRun { run, revision }: &StoredRun) -> bool {
+        let schedule = &revision.schedule;
+        if matches!(schedule.target, Target::Http(_)) {
+            let current = self.accounts.get(&run.schedule).map_or(revision, |account| &account.standing.revision);
+            return current.schedule.is_exclusive() && run.may_be_starting(self.now);
+        }
+        self.books.settings.goes_to_conductor(schedule) && !run.is_queued()
     }
 
     /// Carries out `overlap: replace`. Returns whether there was anything to do.

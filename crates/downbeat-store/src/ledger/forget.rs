@@ -36,14 +36,14 @@ impl Work<'_> {
     pub fn delete_outgrown(&mut self, reported: &mut Vec<&Run>) -> Result<Vec<(i64, bool)>> {
         let kept = self.books.settings.history.per_schedule;
         let mut successes: Vec<&Run> =
-            reported.iter().copied().filter(|run| run.state == RunState::Succeeded).collect();
+            reported.iter().copied().filter(|run| run.state == RunState::Succeeded && run.stop.is_none()).collect();
         successes.sort_unstable_by_key(|run| (run.schedule, Reverse(run.id)));
         let histories = successes.chunk_by(|a, b| a.schedule == b.schedule);
         let mut outgrown: Vec<&Run> = histories.flat_map(|runs| runs.iter().skip(kept)).copied().collect();
         outgrown.sort_unstable_by_key(|run| run.id);
         reported.retain(|run| outgrown.binary_search_by_key(&run.id, |old| old.id).is_err());
         let rows = outgrown.iter().map(|run| params![run.id.number, run.version]);
-        let deleted = self.forget(&format!("version = $2 AND {UNFINISHED}"), rows)?;
+        let deleted = self.forget(&format!("version = $2 AND {UNFINISHED} AND stop IS NULL"), rows)?;
         Ok(deleted.iter().map(|run| (run.number, run.tracked)).collect())
     }
 

@@ -1,7 +1,5 @@
 //! Taking shards on and giving them up. Loading goes a step at a time, so that other work can come between.
 
-use std::time::Duration;
-
 use downbeat_core::Time;
 use downbeat_core::key::Shard;
 use downbeat_core::run::RunState;
@@ -11,8 +9,9 @@ use super::{Arm, Ledger, Origin, Ticket};
 use crate::error::Result;
 use crate::lease::Share;
 use crate::sql::params;
-use crate::tables::run_states::{NOT_SUCCEEDED, UNFINISHED};
-use crate::tables::{runs, schedules};
+use crate::tables::run_states::NOT_SUCCEEDED;
+use crate::tables::runs::{self, StoredRun};
+use crate::tables::schedules;
 
 const RUNS_PER_STEP: usize = 2000;
 
@@ -53,22 +52,33 @@ impl Ledger {
         self.books.wanted = share.keep.iter().copied().filter(|&shard| self.books.holding(shard).is_none()).collect();
     }
 
-    /// Hands shards over. Their next holder leaves the runs `in_flight` alone for `patience`, or until they are reported.
-    pub fn release(&mut self, shards: &[Shard], in_flight: &[i64], patience: Duration) -> Result<()> {
+    /// Hands shards over. The runs `in_flight` name this node as their sender, until it reports or rereads them.
+    pub fn release(&mut self, shards: &[Shard], in_flight: &[i64]) -> Result<()> {
         self.fire(|work, _| {
-            // Another node reads these times, and must not take this one's slow clock for downtime.
+            // Another node reads this time, and must not take this one's slow clock for downtime.
             let now = work.sql.0.now()?;
-            // A lease's word may be older than the last release. Runs that were let go then must not wait again.
-            let still_ours = format!("AND shard IN (SELECT shard FROM shards WHERE node = {})", work.books.node);
-            work.make_due(in_flight, now + patience, &still_ours)?;
+            work.sign_as_sender(in_flight.iter().copied())?;
             let update = "UPDATE shards SET node = NULL, released_at = $3 {from rows} WHERE shard = $1 AND node = $2";
             work.sql.bulk(update, shards.iter().map(|&shard| params![shard, work.books.node, now]))
         })
     }
 
-    /// Lets the next holder have runs that were in flight at a release, and that this node will never report.
-    pub fn give_up(&mut self, in_flight: &[i64]) -> Result<()> {
-        self.fire(|work, _| work.make_due(in_flight, work.now, ""))
+    /// Of runs that other nodes were sending, gives tickets for those whose sender is gone.
+    /// Returns those that are still to be left alone.
+    pub fn reclaim(&mut self, numbers: &[i64]) -> Result<Vec<i64>> {
+        let mut sent = runs::by_number(&mut self.sql, numbers.iter().copied(), "")?;
+        sent.retain(|run| run.sender().is_some() && self.books.holding(run.shard).is_some());
+        let nodes: Vec<i64> = self.sql.column("SELECT id FROM nodes", &[])?;
+        let is_gone = |sender| !nodes.contains(&sender);
+        let (abandoned, out): (Vec<_>, Vec<_>) = sent.iter().partition(|run| run.sender().is_some_and(is_gone));
+        if !abandoned.is_empty() {
+            self.fire(|work, _| {
+                work.clear_sender(abandoned.iter().map(|run| run.id.number), is_gone)?;
+                work.changed_runs.extend(abandoned.iter().map(|run| (run.shard, run.id.number, Origin::Found)));
+                Ok(())
+            })?;
+        }
+        Ok(out.into_iter().map(|run| run.id.number).collect())
     }
 
     pub fn shards_held(&self) -> usize {
@@ -170,7 +180,11 @@ impl Ledger {
         let last = found.last().filter(|_| found.len() == RUNS_PER_STEP).map(|run| run.id.number);
         let mut found = runs::with_revisions(&mut self.sql, self.books.store.catalog(), found)?;
         found.retain(|stored| self.books.holding(stored.run.shard).is_some());
-        self.effects.tickets.extend(found.into_iter().map(|stored| Ticket::of(stored, Origin::Found)));
+        let now = self.sql.0.now()?;
+        self.effects.tickets.extend(found.into_iter().map(|stored| {
+            let origin = if stored.run.due_at > Some(now) { Origin::FoundEarly } else { Origin::Found };
+            Ticket::of(stored, origin)
+        }));
         self.books.run_scan = self.books.run_scan.take().and_then(|scan| match (last, scan.state) {
             (Some(after), _) => Some(RunScan { after, ..scan }),
             (None, RunState::Pending) => Some(RunScan { state: RunState::Running, after: 0, ..scan }),
@@ -189,12 +203,28 @@ impl Ledger {
 }
 
 impl Work<'_> {
-    fn make_due(&mut self, numbers: &[i64], at: Time, condition: &str) -> Result<()> {
-        let update = format!(
-            "UPDATE runs SET due_at = $2 {{from rows}} WHERE id = $1 AND {UNFINISHED} {condition} RETURNING shard, id"
-        );
-        let rows = numbers.iter().map(|&number| params![number, at]);
-        self.changed_runs = self.sql.bulk_query(&update, rows, |row| Ok((row.get()?, row.get()?, Origin::Found)))?;
-        Ok(())
+    pub(super) fn sign_as_sender(&mut self, numbers: impl Iterator<Item = i64>) -> Result<()> {
+        let mut locked = runs::by_number(self.sql, numbers, runs::LOCK)?;
+        locked.retain(|run| !run.state.has_ended() && run.sender().is_none());
+        locked.iter_mut().for_each(|run| run.detail_mut().sender = Some(self.books.node));
+        runs::store_detail(self.sql, &locked)
+    }
+
+    /// Frees the runs whose sender `has_quit` without a word on how the attempt went.
+    pub(super) fn clear_sender(
+        &mut self,
+        numbers: impl Iterator<Item = i64>,
+        has_quit: impl Fn(i64) -> bool,
+    ) -> Result<()> {
+        let mut locked = runs::by_number(self.sql, numbers, runs::LOCK)?;
+        locked.retain(|run| run.sender().is_some_and(&has_quit));
+        let mut freed = runs::with_revisions(self.sql, self.books.store.catalog(), locked)?;
+        for StoredRun { run, revision } in &mut freed {
+            run.detail_mut().sender = None;
+            if run.state == RunState::Pending && self.books.settings.goes_to_conductor(&revision.schedule) {
+                run.doubt();
+            }
+        }
+        runs::store_detail(self.sql, freed.iter().map(|stored| &stored.run))
     }
 }

@@ -39,13 +39,10 @@ impl Ledger {
                 if run.state.has_ended() {
                     return if run.state == state { Ok(stored.clone()) } else { Err(already_ended(run)) };
                 }
-                if run.state == RunState::Pending {
-                    run.start(now);
-                }
                 if output.is_some() {
                     run.detail_mut().output = output.clone();
                 }
-                run.end(state, reason.as_deref().or((!succeeded).then_some("the target reported a failure")), now);
+                run.complete(state, reason.as_deref().or((!succeeded).then_some("the target reported a failure")), now);
                 ended.push(stored.clone());
                 Ok(stored.clone())
             };
@@ -55,7 +52,7 @@ impl Ledger {
         })
     }
 
-    /// A run that Conductor may have comes back unfinished, and ends once Conductor has terminated it.
+    /// A run comes back unfinished if Conductor has yet to terminate it, or if it keeps its turn until a call is over.
     pub fn cancel(&mut self, actor: &str, ids: &[RunId]) -> Each<StoredRun> {
         self.write(Mode::Changing, |work, _| {
             let mut locked = work.lock_runs(ids.iter().copied())?;

@@ -55,6 +55,7 @@ impl Ledger {
         self.fire(|work, _| {
             let ends_tracked = reports.iter().filter(|report| report.run.tracked && report.run.state.has_ended());
             work.open(ends_tracked.map(|report| report.run.schedule))?;
+            let handed_over = work.handed_over(reports)?;
             let mut reported: Vec<&Run> = reports.iter().map(|report| &report.run).collect();
             let outgrown = work.delete_outgrown(&mut reported)?;
             let mut accepted: FxHashMap<i64, bool> = runs::advance(work.sql, reported)?.into_iter().collect();
@@ -64,14 +65,29 @@ impl Ledger {
                 .filter_map(|report| Some(params![report.run.id.number, report.run.version, report.steps.as_deref()?]));
             work.sql.bulk("INSERT INTO steps {values $1, $2, $3}", steps)?;
             accepted.extend(outgrown);
+            let refused = reports.iter().map(|report| &report.run).filter(|run| !accepted.contains_key(&run.id.number));
+            let stopped = work.meet_stops(refused.collect())?;
+            accepted.extend(runs::advance(work.sql, stopped.values())?);
+            work.sign_as_sender(handed_over.iter().copied().filter(|number| accepted.contains_key(number)))?;
+            work.let_go(
+                reports.iter().map(|report| report.run.id.number).filter(|number| !accepted.contains_key(number)),
+            )?;
             work.lock_shards(reports.iter().filter(|report| report.continuing).map(|report| report.run.shard))?;
-            reports.iter().map(|report| work.follow_up(report, accepted.get(&report.run.id.number).copied())).collect()
+            let follow_up = |report: &Report| {
+                let number = report.run.id.number;
+                let (run, tracked) = (stopped.get(&number).unwrap_or(&report.run), accepted.get(&number).copied());
+                let continues = report.continuing && (work.holds(run.shard) || handed_over.contains(&number));
+                work.follow_up(run, report, tracked, continues)?;
+                Ok(continues && tracked.is_some())
+            };
+            reports.iter().map(follow_up).collect()
         })
     }
 
     /// Gives fresh tickets for runs that the engine has lost track of.
     pub fn reread(&mut self, runs: &[(Shard, i64)]) -> Result<()> {
         self.fire(|work, _| {
+            work.let_go(runs.iter().map(|&(_, number)| number))?;
             work.changed_runs.extend(runs.iter().map(|&(shard, number)| (shard, number, Origin::Announced)));
             Ok(())
         })
@@ -79,20 +95,47 @@ impl Ledger {
 }
 
 impl Work<'_> {
-    /// `tracked` is nothing if the report was refused.
+    /// The workflows that go on here although their shard was released, since a call of theirs may be out.
+    fn handed_over(&mut self, reports: &[Report]) -> Result<FxHashSet<i64>> {
+        let unheld =
+            reports.iter().filter(|report| report.continuing && self.books.holding(report.run.shard).is_none());
+        let stored = runs::by_number(self.sql, unheld.map(|report| report.run.id.number), runs::LOCK)?;
+        Ok(stored.iter().filter(|run| run.sender() == Some(self.books.node)).map(|run| run.id.number).collect())
+    }
+
+    fn let_go(&mut self, numbers: impl Iterator<Item = i64>) -> Result<()> {
+        let node = self.books.node;
+        self.clear_sender(numbers, |sender| sender == node)
+    }
+
+    /// Of runs whose reports were refused, those that only a cancel had got to first, as they are now to be stored.
+    fn meet_stops(&mut self, refused: Vec<&Run>) -> Result<FxHashMap<i64, Run>> {
+        let stored = runs::by_number(self.sql, refused.iter().map(|run| run.id.number), runs::LOCK)?;
+        let met = refused.into_iter().filter_map(|reported| {
+            let stored = &stored[stored.binary_search_by_key(&reported.id, |run| run.id).ok()?];
+            let stop = stored.stop.clone().filter(|_| stored.version == reported.version)?;
+            let mut run = reported.clone();
+            run.meet_stop(stop, self.now);
+            Some((run.id.number, run))
+        });
+        Ok(met.collect())
+    }
+
+    /// `run` is as it was stored. `tracked` is nothing if the report was refused.
     fn follow_up(
         &mut self,
-        Report { run, revision, emits, continuing, .. }: &Report,
+        run: &Run,
+        Report { revision, emits, .. }: &Report,
         tracked: Option<bool>,
-    ) -> Result<bool> {
+        continues: bool,
+    ) -> Result<()> {
         let Some(tracked) = tracked else {
             self.changed_runs.push((run.shard, run.id.number, Origin::Found));
-            return Ok(false);
+            return Ok(());
         };
         for event in emits {
             self.mail.entry(run.shard).or_default().events.push(own_event::emitted_by(run, event));
         }
-        let continues = *continuing && self.holds(run.shard);
         if !run.state.has_ended() {
             if !continues {
                 self.changed_runs.push((run.shard, run.id.number, Origin::Announced));
@@ -105,6 +148,6 @@ impl Work<'_> {
             run.tracked = tracked;
             self.after_ending(&run, revision)?;
         }
-        Ok(continues)
+        Ok(())
     }
 }

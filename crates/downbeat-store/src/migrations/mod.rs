@@ -62,7 +62,10 @@ fn refuse_narrow_encoding(sql: &mut Sql) -> Result<()> {
 
 fn populate(sql: &mut Sql) -> Result<()> {
     let (id, secret) = (format!("{:016x}", rand::random::<u64>()), rand::random::<[u8; 32]>());
-    sql.execute("INSERT INTO settings (id, store_id, secret, filters, held, released_at) VALUES (1, $1, $2, 0, 0, 0)", &params![id, &secret[..]])?;
+    sql.execute(
+        "INSERT INTO settings (id, store_id, secret, filters, held, released_at) VALUES (1, $1, $2, 0, 0, 0)",
+        &params![id, &secret[..]],
+    )?;
     sql.execute("INSERT INTO serials VALUES (1, 0)", &[])?;
     sql.bulk("INSERT INTO tallies {values $1, 0, 0}", (0..=u32::from(u8::MAX)).map(|node| params![node]))?;
     sql.bulk("INSERT INTO shards (shard, term, since) {values $1, 0, 0}", Shard::all().map(|shard| params![shard]))

@@ -114,16 +114,31 @@ pub fn insert<'a>(sql: &mut Sql, runs: impl IntoIterator<Item = &'a Run>) -> Res
     sql.bulk(insert, rows)
 }
 
-/// Stores the progress of runs that have not ended and that nobody has reported on since these copies were read.
-/// Returns the number of each such run, and whether it is tracked.
+/// Stores the progress of runs that have not ended, and that nobody has reported on or marked to be cancelled since
+/// these copies were read. Returns the number of each such run, and whether it is tracked.
 pub fn advance<'a>(sql: &mut Sql, runs: impl IntoIterator<Item = &'a Run>) -> Result<Vec<(i64, bool)>> {
+    let (stopped, others): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| run.stop.is_some());
+    let mut advanced = advance_if(sql, others, "AND stop IS NULL")?;
+    advanced.extend(advance_if(sql, stopped, "")?);
+    Ok(advanced)
+}
+
+fn advance_if(sql: &mut Sql, runs: Vec<&Run>, condition: &str) -> Result<Vec<(i64, bool)>> {
     let update = format!(
         "UPDATE runs SET version = version + 1, state = $3, due_at = $4, started_at = $5, ended_at = $6, attempts = $7, \
-        reason = $8, detail = $9 {{from rows}} WHERE id = $1 AND version = $2 AND {UNFINISHED} {{giving id, tracked}}"
+        reason = $8, detail = $9 {{from rows}} WHERE id = $1 AND version = $2 AND {UNFINISHED} {condition} \
+        {{giving id, tracked}}"
     );
     let rows = runs.into_iter().map(|run| {
         let Run { id, version, state, due_at, started_at, ended_at, attempts, .. } = *run;
         params![id.number, version, state, due_at, started_at, ended_at, attempts, run.reason.as_deref(), detail(run)]
     });
     sql.bulk_query(&update, rows, |row| Ok((row.get()?, row.get()?)))
+}
+
+/// Stores the detail of locked runs, and leaves their versions, so that a report on its way still counts.
+/// `stop` goes with it, since that is all that is left to show that the old detail was damaged.
+pub fn store_detail<'a>(sql: &mut Sql, runs: impl IntoIterator<Item = &'a Run>) -> Result<()> {
+    let rows = runs.into_iter().map(|run| params![run.id.number, detail(run), run.stop.as_deref()]);
+    sql.bulk("UPDATE runs SET detail = $2, stop = $3 {from rows} WHERE id = $1", rows)
 }

@@ -17,6 +17,8 @@ use crate::terminal::words::{counted, length};
 use crate::terminal::{self, BAD, FAINT, GOOD, Line, NOTABLE, Table};
 
 pub const HOLD_NOTICE: &str = "every start is on hold; `downbeat release` lets them go";
+const SEARCH_NOTICE: &str = "Conductor's search finds none of the workflows that were started, so a lost reply \
+    starts one twice; check Conductor's indexing";
 const SHOWN: usize = 5;
 const RECENT: Duration = Duration::from_secs(24 * 3600);
 /// A backlog that is younger than this is only work in progress.
@@ -92,6 +94,7 @@ fn problems(node: &NodeStatus, cluster: Option<&Cluster>) -> Vec<String> {
         (!node.store_up || cluster.is_none(), "the store cannot be reached; the server's log says why".to_owned()),
         (node.store_up && !node.ready, "this node is starting or stopping".into()),
         (node.on_hold, HOLD_NOTICE.into()),
+        (node.conductor_finds_nothing, SEARCH_NOTICE.into()),
         (unowned > 0, format!("no node holds {}, so some schedules do not run", counted(unowned, "shard"))),
         (
             node.open_breakers > 0,

@@ -78,6 +78,10 @@ pub fn of_system(status: &NodeStatus, cluster: &Cluster, with_kafka: bool) -> Ve
         let finding = Tone::Warn.says(headline).because("Starts kept failing there. Runs wait on disk meanwhile.");
         findings.push(finding.see("See pending runs", "/runs?state=pending"));
     }
+    if status.conductor_finds_nothing {
+        let detail = "A start whose reply is lost will start its workflow twice. Check Conductor's indexing.";
+        findings.push(Tone::Warn.says("Conductor's search finds no started workflow").because(detail));
+    }
     let problems = status.kafka.iter().filter(|_| with_kafka).flat_map(|kafka| &kafka.problems);
     findings.extend(problems.map(|problem| Tone::Bad.says("Kafka cannot be read").because(sentence(problem))));
     findings

@@ -42,6 +42,7 @@ impl Dispatcher {
         }
         if reload {
             self.courier.forget_reported();
+            self.let_go_of_handed_over();
             self.ledger.recover();
         }
         let Some(share) = share else { return Ok(false) };
@@ -70,14 +71,6 @@ impl Dispatcher {
             return Ok(false);
         }
         self.hand_over()
-    }
-
-    /// Attempts that are out finish here. Their reports reach the next holder through its inbox.
-    fn hand_over(&mut self) -> Step {
-        let in_flight = self.courier.hand_over(self.share.surplus.clone());
-        self.ledger.release(&self.share.surplus, &in_flight, self.node.settings.request_timeout)?;
-        self.node.metrics.shards_held.set(self.share.keep.len() as i64);
-        Ok(true)
     }
 
     pub(super) fn load_shards(&mut self) -> Step {

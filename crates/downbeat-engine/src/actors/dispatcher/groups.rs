@@ -86,9 +86,9 @@ impl Dispatcher {
         }
         match reread.and_then(|()| self.commit_reports(&reports)) {
             Ok(continues) => {
-                for (runner, continues) in waiting.into_iter().zip(continues) {
+                for ((runner, continues), report) in waiting.into_iter().zip(continues).zip(&reports) {
                     if let Some(runner) = runner {
-                        tell(runner, continues == Some(true));
+                        tell(runner, continues == Some(true) && !self.is_passed_on(report));
                     }
                 }
                 Ok(true)

@@ -3,6 +3,7 @@
 
 mod chores;
 mod groups;
+mod handover;
 mod upkeep;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,6 +17,7 @@ use downbeat_core::run::RunState;
 use downbeat_store::{Ledger, Share, StoreError};
 
 use self::chores::Chores;
+use self::handover::Handovers;
 use self::upkeep::Upkeep;
 use super::mailbox::Wake;
 use super::registry::{Notice, Registry};
@@ -39,6 +41,7 @@ pub struct Dispatcher {
     settled_in_a_row: usize,
     upkeep: Upkeep,
     chores: Chores,
+    handovers: Handovers,
     failure: Option<(Instant, StoreError)>,
 }
 
@@ -61,6 +64,7 @@ impl Dispatcher {
             settled_in_a_row: 0,
             upkeep,
             chores,
+            handovers: Handovers::default(),
             failure: None,
         };
         dispatcher.pass_on(Vec::new());
@@ -75,6 +79,7 @@ impl Dispatcher {
             Self::settle_due,
             Self::load_shards,
             Self::read_inbox,
+            Self::reclaim_runs,
             Self::take_events,
             Self::save,
             Self::complete,
@@ -100,7 +105,8 @@ impl Dispatcher {
     /// Carries out what has been committed. `reported` are the runs whose reports that took care of.
     /// Returns how many runs the courier was given.
     fn pass_on(&mut self, reported: Vec<i64>) -> usize {
-        let (effects, node) = (self.ledger.take_effects(), &*self.node);
+        let (mut effects, node) = (self.ledger.take_effects(), &*self.node);
+        self.handovers.sift(self.share.node, &reported, &mut effects.tickets);
         let runs = effects.tickets.len();
         node.on_hold.store(self.ledger.is_on_hold(), SeqCst);
         node.inbox_is_full.store(self.ledger.inbox_is_full(), SeqCst);

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use downbeat_core::Time;
-use downbeat_core::key::{ScheduleKey, Shard};
+use downbeat_core::key::Shard;
 use downbeat_store::ledger::{Origin, Report, Ticket};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -34,8 +34,8 @@ pub struct Backlog {
     /// Lanes where something has changed, or that a limit keeps waiting for time to pass.
     stirred: FxHashSet<Arc<str>>,
     asleep: BinaryHeap<Reverse<(Time, Stub)>>,
-    /// For each catch-up that has a run out, those that stepped aside for it.
-    in_order: FxHashMap<ScheduleKey, Vec<Stub>>,
+    /// For each schedule whose attempts take turns and that has one out, the runs that stepped aside for it.
+    in_order: FxHashMap<Box<str>, Vec<Stub>>,
     reports: Vec<Report>,
     offers: u64,
     bytes: usize,
@@ -115,7 +115,7 @@ impl Backlog {
             self.send_from(&name, monotonic);
             let lane = self.lane(&name);
             let rate_wait = lane.rate_wait(monotonic);
-            if lane.has_queued() && (rate_wait.is_some() || lane.breaker.is_open()) {
+            if lane.has_queued() && (rate_wait.is_some() || lane.is_held_back()) {
                 pause = pause.min(rate_wait.unwrap_or(Duration::MAX));
                 self.stirred.insert(name);
             }
@@ -204,14 +204,17 @@ impl Backlog {
         self.stirred.insert(name);
     }
 
-    fn drop_shards(&mut self, shards: &[Shard], cut_off: bool) -> Vec<i64> {
+    fn drop_shards(&mut self, shards: &[Shard], cut_off: bool) -> Vec<(i64, Shard)> {
         let shards: FxHashSet<Shard> = shards.iter().copied().collect();
         let (mut in_flight, mut waiting) = (Vec::new(), Vec::new());
-        for (&number, parcel) in self.parcels.iter().filter(|(_, parcel)| shards.contains(&parcel.shard)) {
+        for (&number, parcel) in self.parcels.iter_mut().filter(|(_, parcel)| shards.contains(&parcel.shard)) {
             match &parcel.stage {
                 Stage::Waiting => waiting.push(number),
                 Stage::Out(attempt) if cut_off => attempt.abort(),
-                _ => in_flight.push(number),
+                _ => {
+                    parcel.is_handed_over = true;
+                    in_flight.push((number, parcel.shard));
+                }
             }
         }
         for number in waiting {

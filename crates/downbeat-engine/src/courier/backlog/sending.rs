@@ -19,13 +19,13 @@ impl Backlog {
         while let Some(stub) = self.lane(name).next(monotonic) {
             let Some(parcel) = self.waiting(stub) else { continue };
             let class = parcel.class;
-            let turn = (parcel.in_order && &**name != ENDINGS_LANE).then(|| parcel.schedule());
-            if let Some(behind) = turn.and_then(|key| self.in_order.get_mut(&key)) {
+            let turn = parcel.turn().filter(|_| &**name != ENDINGS_LANE);
+            if let Some(behind) = turn.as_ref().and_then(|schedule| self.in_order.get_mut(schedule)) {
                 behind.push(stub);
                 continue;
             }
-            if let Some(key) = turn {
-                self.in_order.insert(key, Vec::new());
+            if let Some(schedule) = &turn {
+                self.in_order.insert(schedule.clone(), Vec::new());
             }
             self.lane(name).note_sent(class, monotonic);
             let parcel = self.parcels.get_mut(&stub.number).expect("it is waiting");
@@ -39,7 +39,7 @@ impl Backlog {
 
     pub(super) fn finish(&mut self, Finished { number, lane: name, class, turn, health, outcome }: Finished) {
         let monotonic = self.node.clock.monotonic();
-        let behind = turn.and_then(|key| self.in_order.remove(&key)).unwrap_or_default();
+        let behind = turn.and_then(|schedule| self.in_order.remove(&schedule)).unwrap_or_default();
         let lane = self.lane(&name);
         lane.out = lane.out.saturating_sub(1);
         lane.replays_out = lane.replays_out.saturating_sub(usize::from(class == Class::Replay));
@@ -70,7 +70,7 @@ impl Backlog {
                 self.reports.push(*report);
             }
             Outcome::Reread => self.node.mailbox.reread(parcel.shard, number),
-            Outcome::Trouble if !self.node.leaving.load(SeqCst) => {
+            Outcome::Trouble if !parcel.is_handed_over && !self.node.leaving.load(SeqCst) => {
                 parcel.stage = Stage::Waiting;
                 parcel.inherited = true;
                 self.asleep

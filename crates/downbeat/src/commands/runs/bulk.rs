@@ -1,11 +1,13 @@
 //! `downbeat runs retry` and `cancel`, by id or by filter.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
 use downbeat_core::run::RunState;
 use downbeat_core::run_id::RunId;
 use serde_json::json;
 
-use super::{Filter, require_schedule};
+use super::{Filter, cancelling, require_schedule};
 use crate::api::request::LARGEST_PAGE;
 use crate::api::views::{BulkRequest, BulkResult, List, RunQuery, RunView};
 use crate::client::{Client, ClientError};
@@ -88,10 +90,12 @@ async fn act(client: &Client, action: &Action, ids: &[RunId]) -> Result<()> {
         bar.inc(page.len() as u64);
     }
     drop(bar);
+    let is_cancel = action.route == CANCEL.route && cut_short.is_ok();
+    let unfinished = if is_cancel { cancelling::await_endings(client, &mut results).await? } else { BTreeSet::new() };
     if client.json {
         terminal::print_json(&List::from_iter(&results))
     } else {
-        print(action, &results)
+        print(action, &results, &unfinished)
     }
     let mut refusals: Vec<_> = results.into_iter().filter_map(|result| result.problem).collect();
     let last_refusal = refusals.pop_if(|_| cut_short.is_ok());
@@ -100,8 +104,12 @@ async fn act(client: &Client, action: &Action, ids: &[RunId]) -> Result<()> {
     last_refusal.map_or(Ok(()), |problem| Err(ClientError::Refused { problem, advice: "" }.into()))
 }
 
-fn print(action: &Action, results: &[BulkResult]) {
-    let done: Vec<&BulkResult> = results.iter().filter(|result| result.problem.is_none()).collect();
+fn print(action: &Action, results: &[BulkResult], unfinished: &BTreeSet<RunId>) {
+    for id in unfinished {
+        terminal::print(format!("Cancelling {id}: it ends once its workflow is terminated or its call is over"));
+    }
+    let is_done = |result: &&BulkResult| result.problem.is_none() && !unfinished.contains(&result.id);
+    let done: Vec<&BulkResult> = results.iter().filter(is_done).collect();
     for BulkResult { id, retried_as, .. } in &done {
         terminal::print(format!(
             "{} {id}{}",

@@ -1,6 +1,7 @@
 //! `downbeat runs`.
 
 mod bulk;
+mod cancelling;
 mod follow;
 mod show;
 

@@ -1,8 +1,9 @@
-//! A run, and every way in which it moves on.
+//! A run, as it is stored.
+
+mod lifecycle;
 
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -10,12 +11,9 @@ use utoipa::ToSchema;
 
 use crate::key::{RevisionId, ScheduleKey, Shard};
 use crate::run_id::RunId;
-use crate::schedule::{Policies, Revision};
+use crate::schedule::Revision;
 use crate::{Invalid, Time};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
-const FAILURES_KEPT: usize = 10;
 const LONGEST_REASON: usize = 999;
 
 /// The discriminants are stored.
@@ -110,7 +108,7 @@ pub struct Run {
     pub tracked: bool,
     /// Counts the reports on it, so that one from a node that has been overtaken is refused.
     pub version: u32,
-    /// Why it is to be cancelled, while Conductor has yet to be told.
+    /// Why it is to be cancelled, while Conductor has yet to be told or a call has yet to end.
     pub stop: Option<String>,
     /// The JSON array of the events that started it.
     pub events: Option<Arc<str>>,
@@ -144,12 +142,19 @@ pub struct Detail {
     /// The latest attempts that failed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<FailedAttempt>,
-    /// An attempt may have reached the target.
+    /// An attempt may have reached Conductor.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_doubt: bool,
     /// How often Conductor has been asked for it since then, and did not have it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub empty_looks: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_look_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unanswered: Option<Unanswered>,
+    /// The node that handed the run's shard over with an attempt out, and has yet to report on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sender: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workflow_id: Option<String>,
     /// The revision of the registered document that the built-in runner is executing.
@@ -159,6 +164,15 @@ pub struct Detail {
     pub checkpoint: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<Box<RawValue>>,
+}
+
+/// Starts that were written, and whose wait ran out or was cut off by a shutdown. The times are the latest one's.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Unanswered {
+    pub count: u32,
+    pub sent_at: Time,
+    pub wait_ends: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -225,77 +239,26 @@ impl Run {
         self.detail().and_then(|detail| detail.released_at).unwrap_or(self.id.created_at())
     }
 
-    /// When it fails for want of a start, or of an ending.
-    pub fn deadline(&self, policies: &Policies) -> Time {
-        let retry_age = (self.state == RunState::Pending).then_some(policies.retry.max_age);
-        retry_age.into_iter().chain(policies.timeout).min().map_or(Time::MAX, |limit| self.released_at() + limit)
-    }
-
-    pub fn end(&mut self, state: RunState, reason: Option<&str>, now: Time) {
-        self.state = state;
-        self.reason = reason.map(storable_reason);
-        self.ended_at = Some(now);
-        if let Some(detail) = &mut self.detail {
-            detail.checkpoint = None;
-        }
-    }
-
-    /// Ends a run whose deadline has passed.
-    pub fn expire(&mut self, policies: &Policies, now: Time) {
-        let mut reason = match policies.timeout.filter(|&timeout| self.released_at() + timeout <= now) {
-            Some(timeout) => format!("timed out: no ending within {timeout:?}"),
-            None => format!("not started within {:?}", policies.retry.max_age),
-        };
-        if let Some(last) = self.reason.as_ref().filter(|_| self.state == RunState::Pending) {
-            reason = format!("{reason}; the last attempt: {last}");
-        }
-        self.end(RunState::Failed, Some(&reason), now);
-    }
-
-    /// The target took the start that was sent at `sent_at`.
-    pub fn start(&mut self, sent_at: Time) {
-        self.attempts += 1;
-        self.state = RunState::Running;
-        self.started_at = Some(sent_at);
-        self.reason = None;
-    }
-
-    /// Leaves a started run until `wake`, or until its deadline if that is sooner.
-    pub fn wait_until(&mut self, wake: Time, policies: &Policies) {
-        self.due_at = Some(wake.min(self.deadline(policies)));
-    }
-
     /// When a workflow that the built-in runner has put aside, in a `wait` or between retries, carries on or times out.
     pub fn wakes_at(&self, now: Time) -> Option<Time> {
         self.detail()?.checkpoint.as_ref()?;
         self.due_at.filter(|&due| due > now)
     }
 
-    /// A start failed for good.
-    pub fn refuse(&mut self, reason: &str, now: Time) {
-        self.note_failure(reason, now);
-        self.end(RunState::Failed, Some(reason), now);
+    pub fn is_in_doubt(&self) -> bool {
+        self.detail().is_some_and(|detail| detail.in_doubt)
     }
 
-    /// A start failed, and may work later: backs off, at least for as long as the target asked, or gives up.
-    pub fn retry_later(&mut self, reason: &str, asked: Duration, policies: &Policies, now: Time) {
-        self.note_failure(reason, now);
-        if policies.retry.attempts.is_some_and(|limit| self.attempts >= limit) {
-            let reason = format!("gave up after attempt {}: {reason}", self.attempts);
-            return self.end(RunState::Failed, Some(&reason), now);
-        }
-        let full = FIRST_BACKOFF.saturating_mul(1 << (self.attempts - 1).min(16)).min(LONGEST_BACKOFF);
-        // Runs that failed together come back spread over the last quarter of the wait.
-        let spread = full / 4 / 1000 * (self.id.salt % 1000) as u32;
-        self.wait_until(now + asked.max(full - spread), policies);
+    pub fn workflow_id(&self) -> Option<&str> {
+        self.detail()?.workflow_id.as_deref()
     }
 
-    fn note_failure(&mut self, reason: &str, at: Time) {
-        self.attempts += 1;
-        let failure = FailedAttempt { attempt: self.attempts, at, reason: storable_reason(reason) };
-        self.reason = Some(failure.reason.clone());
-        let failures = &mut self.detail_mut().failures;
-        failures.drain(..failures.len().saturating_sub(FAILURES_KEPT - 1));
-        failures.push(failure);
+    /// The node that is still on an unfinished run, although its shard has moved on.
+    pub fn sender(&self) -> Option<i64> {
+        self.detail()?.sender.filter(|_| !self.state.has_ended())
+    }
+
+    fn unanswered(&self) -> Option<Unanswered> {
+        self.detail()?.unanswered
     }
 }

@@ -12,6 +12,7 @@ use crate::expr::Expr;
 use crate::key::{RevisionId, ScheduleKey};
 use crate::on::EventTrigger;
 use crate::period::Period;
+use crate::run::Run;
 use crate::target::Target;
 use crate::zone::Zone;
 
@@ -70,7 +71,7 @@ pub struct StartRequest {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policies {
     pub dst: Dst,
-    /// Where a calendar's dates are read when neither it nor the slot's cron has a zone.
+    /// For calendars and expressions, where no cron gives one.
     pub zone: Zone,
     pub catchup: Catchup,
     pub grace: Duration,
@@ -81,7 +82,7 @@ pub struct Policies {
     /// Already holds the default for a target that completes by callback.
     pub timeout: Option<Duration>,
     pub pause_after_failures: Option<u32>,
-    /// Both run on `{id, schedule, cause, slot, previousSlot, events, input}` and take no variables.
+    /// Both run on `{id, schedule, cause, slot, localSlot, zone, previousSlot, events, input}` and take no variables.
     pub input: Option<Expr>,
     pub correlation_id: Option<Expr>,
 }
@@ -125,13 +126,21 @@ impl Schedule {
         })
     }
 
-    /// Of its first cron expression, or the one that its calendars are read in.
+    /// Of its first cron expression, or the one that its calendars and expressions use.
     pub fn zone(&self) -> &Zone {
         let of_cron = self.timers.iter().find_map(|timer| match timer {
             Timer::Cron(_, zone) => Some(zone),
             _ => None,
         });
         of_cron.unwrap_or(&self.policies.zone)
+    }
+
+    /// Of the cron expression that gave the run, or else the schedule's.
+    pub fn zone_of(&self, run: &Run) -> &Zone {
+        match run.detail().and_then(|detail| self.timers.get(detail.timer?)) {
+            Some(Timer::Cron(_, zone)) => zone,
+            _ => self.zone(),
+        }
     }
 
     /// The workflow that it starts, where that has a name.

@@ -124,10 +124,11 @@ impl Start<'_> {
     }
 
     fn evaluate(&self, field: &str, expression: &Expr) -> Result<Datum, String> {
-        let run = self.run;
+        let (run, zone) = (self.run, self.schedule.zone_of(self.run));
         let mut context = json!({
             "id": run.id, "schedule": self.schedule.name, "cause": run.cause,
-            "slot": run.scheduled_at, "previousSlot": run.previous_slot,
+            "slot": run.scheduled_at, "localSlot": zone.show(run.scheduled_at), "zone": zone.name(),
+            "previousSlot": run.previous_slot,
         })
         .to_string();
         context.pop();

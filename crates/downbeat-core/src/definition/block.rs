@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use super::triggers::{self, Triggers};
 use super::{Dialect, target};
@@ -17,7 +17,7 @@ use crate::target::Target;
 use crate::zone::Zone;
 
 #[rustfmt::skip]
-const KEYS: [&str; 15] = [
+pub(super) const KEYS: [&str; 15] = [
     "target", "schedule", "zone", "dst", "catchup", "grace", "overlap", "jitter", "exclude", "retry", "timeout",
     "pauseAfterFailures", "input", "correlationId", "events",
 ];
@@ -41,6 +41,12 @@ pub(super) struct Surroundings {
     pub catchup: Catchup,
 }
 
+impl Surroundings {
+    pub fn of_document() -> Surroundings {
+        Surroundings { dialect: Dialect::Document, zone: Zone::utc(), catchup: Catchup::Latest }
+    }
+}
+
 pub(super) struct Block<'a> {
     fields: Fields<'a>,
     pub zone: Zone,
@@ -51,15 +57,6 @@ pub(super) struct Block<'a> {
 impl<'a> Block<'a> {
     /// Reads the block that `parent` holds, or gives the defaults.
     pub fn read(parent: Fields<'a>, around: Surroundings, report: &mut Report) -> Block<'a> {
-        let is_near_miss = |key: &str| {
-            key != "downbeat"
-                && key.len() < 11
-                && key.starts_with(['d', 'D'])
-                && strsim::osa_distance(key, "downbeat") <= 2
-        };
-        for key in parent.0.keys().filter(|key| is_near_miss(key)) {
-            report.warn(key, "this key is ignored", "did you mean \"downbeat\"?");
-        }
         report.within("downbeat", |report| {
             let fields = parent.get("downbeat").and_then(|block| Fields::closed(block, &KEYS, report));
             let fields = fields.unwrap_or(Fields::none());
@@ -72,6 +69,14 @@ impl<'a> Block<'a> {
             let policies = policies(fields, &around, target.as_ref(), report);
             Block { fields, zone: around.zone, target, policies: shared(policies) }
         })
+    }
+
+    /// Whether a document's block could hold this member.
+    pub fn takes(key: &str, value: &Value) -> bool {
+        let parent = Map::from_iter([("downbeat".into(), json!({ key: value }))]);
+        let mut report = Report::default();
+        Block::read(Fields(&parent), Surroundings::of_document(), &mut report);
+        report.errors.is_empty()
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -151,8 +156,8 @@ fn policies(fields: Fields, around: &Surroundings, target: Option<&Target>, repo
     let callback_timeout = target.is_some_and(Target::ends_by_callback).then_some(CALLBACK_TIMEOUT);
     Policies {
         dst: dst.unwrap_or(default.dst),
-        // Only calendars read it, and leaving it alone lets schedules of every zone share their policies.
-        zone: if exclude.is_some() { around.zone.clone() } else { default.zone },
+        // Leaving it alone where nothing reads it lets schedules of every zone share their policies.
+        zone: if reads_zone(fields) { around.zone.clone() } else { default.zone },
         catchup: catchup.unwrap_or(default.catchup),
         grace: fields.optional("grace", report, duration).unwrap_or(default.grace),
         overlap: overlap.unwrap_or(default.overlap),
@@ -164,6 +169,12 @@ fn policies(fields: Fields, around: &Surroundings, target: Option<&Target>, repo
         input: fields.optional("input", report, expression),
         correlation_id: fields.optional("correlationId", report, expression),
     }
+}
+
+/// Whether anything in the block needs the zone, apart from a cron: a calendar, or an expression over the run.
+pub(super) fn reads_zone(block: Fields) -> bool {
+    ["exclude", "input", "correlationId"].into_iter().any(|key| block.has(key))
+        || block.get("target").is_some_and(|target| !target["kafka"]["key"].is_null())
 }
 
 fn dst(value: &Value, default: Dst, report: &mut Report) -> Option<Dst> {

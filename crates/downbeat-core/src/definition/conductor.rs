@@ -1,4 +1,4 @@
-//! Conductor's schedule, as its clients send it: unknown fields are ignored, and `""` stands for an unset one.
+//! Conductor's schedule, as its clients send it: `""` stands for an unset field.
 
 use std::collections::HashMap;
 
@@ -19,7 +19,7 @@ use crate::{Invalid, Time};
 pub const INJECTED: [&str; 6] =
     ["_startedByScheduler", "_scheduledTime", "_executedTime", "_executionId", "_schedulerCron", "_events"];
 
-const MAX_CRONS: usize = 1000;
+pub(super) const MAX_CRONS: usize = 1000;
 /// The width of the column in Conductor's PostgreSQL store.
 const MAX_CORRELATION_ID_CHARS: usize = 128;
 /// March 1973 in milliseconds, and the year 5138 in seconds.

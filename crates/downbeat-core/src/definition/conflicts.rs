@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::block::reads_zone;
 use super::{Dialect, document};
 use crate::fields::{Fields, Report};
 use crate::schedule::{Overlap, Schedule, Timer};
@@ -44,9 +45,12 @@ fn check_triggers(schedule: &Schedule, block: Fields, report: &mut Report) {
         }
     }
     if !schedule.timers.iter().any(|timer| matches!(timer, Timer::Cron(..))) {
-        let is_idle = |key: &&str| block.has(key) && (*key == "dst" || policies.exclude.is_empty());
-        for key in ["dst", "zone"].into_iter().filter(is_idle) {
-            report.warn(key, "it has no effect without a cron", "remove it, or use cron to follow local time");
+        const USE_A_CRON: &str = "remove it, or use cron to follow local time";
+        if block.has("dst") {
+            report.warn("dst", "it has no effect without a cron", USE_A_CRON);
+        }
+        if block.has("zone") && !reads_zone(block) {
+            report.warn("zone", "it has no effect without a cron, a calendar or an expression", USE_A_CRON);
         }
     }
 }

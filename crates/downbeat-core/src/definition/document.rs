@@ -3,25 +3,21 @@
 use semver::Version;
 use serde_json::Value;
 
-use super::Dialect;
 use super::block::{Block, Surroundings};
 use super::envelopes::warn_of_payload_reads;
 use super::triggers::{self, Triggers};
 use crate::Invalid;
 use crate::fields::{self, Fields, Report, expected};
-use crate::schedule::{Catchup, Schedule};
+use crate::schedule::Schedule;
 use crate::target::Target;
-use crate::zone::Zone;
 
 pub(super) const BLOCK_PATH: &str = "document.metadata.downbeat";
-const KEYS: [&str; 8] = ["document", "schedule", "do", "input", "output", "use", "timeout", "evaluate"];
 
 pub(super) fn full_name(namespace: &str, name: &str) -> String {
     format!("{namespace}.{name}")
 }
 
 pub(super) fn read(fields: Fields, report: &mut Report) -> Option<(Schedule, Version)> {
-    check_other_keys(fields, report);
     warn_of_payload_reads(fields, report);
     if !fields.has("document") {
         report.refuse("document", "it is missing", "add one with dsl, namespace, name and version");
@@ -29,11 +25,9 @@ pub(super) fn read(fields: Fields, report: &mut Report) -> Option<(Schedule, Ver
     let header = fields.nested("document", report, Fields::open)?;
     let (name, version, block) = report.within("document", |report| {
         header.required("dsl", report, dsl);
-        refuse_misplaced_block(header, report);
         let (name, version) = (name(header, report), header.required("version", report, version));
         let metadata = header.nested("metadata", report, Fields::open).unwrap_or(Fields::none());
-        let surroundings = Surroundings { dialect: Dialect::Document, zone: Zone::utc(), catchup: Catchup::Latest };
-        (name, version, report.within("metadata", |report| Block::read(metadata, surroundings, report)))
+        (name, version, report.within("metadata", |report| Block::read(metadata, Surroundings::of_document(), report)))
     });
     let Triggers { timers, after, on } = block.triggers(BLOCK_PATH, fields.has("schedule"), report, |report| {
         let read = |value| report.within("schedule", |report| block.schedule(value, triggers::DOCUMENT_KEYS, report));
@@ -51,21 +45,6 @@ pub(super) fn read(fields: Fields, report: &mut Report) -> Option<(Schedule, Ver
     let schedule =
         Schedule { name, timers, after, on, start: None, end: None, target, request: None, policies, paused: false };
     Some((schedule, version?))
-}
-
-/// The specification allows other keys, which people use to hold anchors. A mistyped `schedule` must still be seen.
-fn check_other_keys(fields: Fields, report: &mut Report) {
-    refuse_misplaced_block(fields, report);
-    let is_deliberate = |key: &str| key.starts_with(['.', '$', '_']) || key.starts_with("x-");
-    for key in fields.0.keys().filter(|key| !KEYS.contains(&key.as_str()) && !is_deliberate(key)) {
-        report.warnings.push(Invalid::unknown("key", key, &KEYS).within(key));
-    }
-}
-
-fn refuse_misplaced_block(fields: Fields, report: &mut Report) {
-    if fields.has("downbeat") {
-        report.refuse("downbeat", "a document cannot have the block here", format!("move it to {BLOCK_PATH}"));
-    }
 }
 
 fn name(header: Fields, report: &mut Report) -> Option<String> {

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::{Definition, Dialect, Kind, kind_of, text};
+use super::conductor::MAX_CRONS;
+use super::{Definition, Dialect, Kind, keys, kind_of, text};
 use crate::Invalid;
 use crate::expr::Datum;
 use crate::fields::{self, expected};
@@ -49,7 +50,8 @@ const REQUEST_FIELDS: [(&str, Field); 10] = [
     ("idempotencyStrategy", Field::AsSent),
 ];
 
-/// Only the fields that say something. A wrong value is kept, for [`ConductorForm::definition`] to refuse.
+/// Only the fields that say something. A wrong value is kept, for [`ConductorForm::definition`] to refuse, and so is a
+/// mistaken key, for it to warn of.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ConductorForm {
     #[serde(flatten)]
@@ -77,6 +79,15 @@ pub struct RequestForm {
 
 impl ConductorForm {
     pub fn parse(json: &str) -> Result<ConductorForm, Invalid> {
+        ConductorForm::read(json, true)
+    }
+
+    /// For a reply, in which a mistaken key would look as if it had been understood.
+    pub fn without_mistaken_keys(json: &str) -> Result<ConductorForm, Invalid> {
+        ConductorForm::read(json, false)
+    }
+
+    fn read(json: &str, keeps_mistakes: bool) -> Result<ConductorForm, Invalid> {
         let json = json.trim_start_matches('\u{feff}');
         let value = text::stored(json)?;
         let mut sent = match (kind_of(&value), value) {
@@ -89,11 +100,11 @@ impl ConductorForm {
         };
         let request = sent.swap_remove(REQUEST).filter(|request| !request.is_null());
         Ok(ConductorForm {
-            request: request.map(|request| RequestForm::read(request, json)).transpose()?,
+            request: request.map(|request| RequestForm::read(request, json, keeps_mistakes)).transpose()?,
             block: sent.swap_remove(BLOCK).filter(|block| !block.is_null()),
             paused_reason: sent.get("pausedReason").and_then(Value::as_str).map(str::to_owned),
             omits_crons: !sent.contains_key(CRONS),
-            fields: tidy(sent, &SCHEDULE_FIELDS),
+            fields: tidy(sent, "", &SCHEDULE_FIELDS, keeps_mistakes),
         })
     }
 
@@ -126,7 +137,8 @@ impl ConductorForm {
     }
 
     pub fn differs_only_in_pause(&self, other: &ConductorForm) -> bool {
-        SCHEDULE_FIELDS.iter().all(|(key, _)| *key == "paused" || self.fields.get(*key) == other.fields.get(*key))
+        let mut keys = self.fields.keys().chain(other.fields.keys());
+        keys.all(|key| key == "paused" || self.fields.get(key) == other.fields.get(key))
             && self.request == other.request
             && self.block == other.block
     }
@@ -146,7 +158,7 @@ impl RequestForm {
     }
 
     /// `json` is the whole schedule.
-    fn read(request: Value, json: &str) -> Result<RequestForm, Invalid> {
+    fn read(request: Value, json: &str, keeps_mistakes: bool) -> Result<RequestForm, Invalid> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Whole {
@@ -161,7 +173,7 @@ impl RequestForm {
         };
         let whole = sent.get("input").filter(|input| !is_blank(input)).map(|_| serde_json::from_str::<Whole>(json));
         let whole = whole.transpose().map_err(|error| Invalid::new(error.to_string()).within(REQUEST))?;
-        let mut fields = tidy(sent, &REQUEST_FIELDS);
+        let mut fields = tidy(sent, REQUEST, &REQUEST_FIELDS, keeps_mistakes);
         if !fields.contains_key("idempotencyKey") {
             fields.shift_remove("idempotencyStrategy");
         }
@@ -189,27 +201,32 @@ fn is_blank(value: &Value) -> bool {
     }
 }
 
-fn tidy(mut sent: Map<String, Value>, known: &[(&str, Field)]) -> Map<String, Value> {
+/// `path` is where the mapping stands in the schedule.
+fn tidy(mut sent: Map<String, Value>, path: &str, known: &[(&str, Field)], keeps_mistakes: bool) -> Map<String, Value> {
+    let mistakes = if keeps_mistakes { keys::mistakes_in(path, &sent) } else { Vec::new() };
     let kept = known.iter().filter_map(|&(key, field)| {
         let (key, value) = sent.swap_remove_entry(key).filter(|(_, value)| !is_blank(value))?;
-        Some((key, field.tidy(value)?))
+        Some((key, field.tidy(value, keeps_mistakes)?))
     });
-    kept.collect()
+    kept.chain(mistakes).collect()
 }
 
 impl Field {
     /// Nothing for the default.
-    fn tidy(self, value: Value) -> Option<Value> {
+    fn tidy(self, value: Value, keeps_mistakes: bool) -> Option<Value> {
         match (self, value) {
             (Field::AsSent, value) => Some(value),
             (_, Value::String(text)) if text.trim().is_empty() => None,
             (Field::Flag, value) => Some(fields::boolean(&value).map_or(value, Value::from)).filter(|on| on != false),
             (Field::Number, value) => Some(fields::integer(&value, 0..=i64::MAX).map_or(value, Value::from)),
-            (Field::Priority, value) => Field::Number.tidy(value).filter(|priority| priority != 0),
+            (Field::Priority, value) => Field::Number.tidy(value, keeps_mistakes).filter(|priority| priority != 0),
             (Field::Zone, value) => Some(value).filter(|zone| zone != "UTC"),
             (Field::Crons, Value::Array(entries)) => {
-                let entry =
-                    |entry| if let Value::Object(sent) = entry { tidy(sent, &CRON_FIELDS).into() } else { entry };
+                let keeps_mistakes = keeps_mistakes && entries.len() <= MAX_CRONS;
+                let entry = |entry| match entry {
+                    Value::Object(sent) => tidy(sent, CRONS, &CRON_FIELDS, keeps_mistakes).into(),
+                    other => other,
+                };
                 Some(entries.into_iter().map(entry).collect())
             }
             (Field::Crons, value) => Some(value),

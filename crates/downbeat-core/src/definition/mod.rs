@@ -1,7 +1,8 @@
 //! Reads Conductor schedules, Serverless Workflow documents and calendars.
 //!
 //! [`text`] cuts a text into entries and gives each as JSON. [`conductor`] and [`document`] turn that into a
-//! [`Schedule`], sharing [`block`] for the `downbeat` block. [`conflicts`] then refuses what could not work.
+//! [`Schedule`], sharing [`block`] for the `downbeat` block. [`conflicts`] then refuses what could not work,
+//! and [`keys`] finds the keys that nothing read.
 
 mod block;
 mod conductor;
@@ -10,6 +11,7 @@ mod describe;
 mod document;
 mod envelopes;
 mod form;
+mod keys;
 mod target;
 mod text;
 mod triggers;
@@ -23,6 +25,7 @@ use crate::Invalid;
 use crate::calendar::Calendar;
 use crate::fields::{self, Fields, MAX_MESSAGES, Report, expected};
 use crate::schedule::Schedule;
+use crate::target::{HeaderValue, Target};
 pub use conductor::INJECTED;
 pub use form::{ConductorForm, RequestForm};
 use text::{Entry, Origin};
@@ -54,6 +57,8 @@ pub struct Definition {
     /// A document's own.
     pub version: Option<semver::Version>,
     pub warnings: Vec<Invalid>,
+    /// Every secret that it can reach.
+    pub secrets: Vec<String>,
     /// Where `source` starts in the text that it came from, if it came from one.
     origin: Option<Origin>,
 }
@@ -117,6 +122,20 @@ pub fn load(json: &str) -> Result<Schedule, Invalid> {
     report.finish(schedule)
 }
 
+/// As [`load`], from a stored [`Definition::source`].
+pub fn load_source(source: &str) -> Option<Schedule> {
+    load(&text::entries(source).next()?.ok()?.json).ok()
+}
+
+/// The keys of a stored [`Definition::json`] that are meant as settings and have no effect.
+pub fn mistaken_keys(json: &str) -> Vec<Invalid> {
+    let value = text::stored(json).unwrap_or_default();
+    match kind_of(&value) {
+        Ok(Kind::Schedule(dialect)) => keys::ignored(dialect, &value).mistakes,
+        _ => Vec::new(),
+    }
+}
+
 /// The dialect of a stored [`Definition::json`].
 pub fn dialect_of(json: &str) -> Option<Dialect> {
     match kind_of(&text::stored(json).ok()?).ok()? {
@@ -139,12 +158,13 @@ impl Parsed {
 
 impl Definition {
     /// For a definition that did not come as a text of its own. Its `source` is its JSON, and errors have no position.
+    /// A mistaken key is only a warning, since Conductor's clients count on unknown keys being ignored.
     pub fn from_value(value: Value) -> Result<Definition, Invalid> {
         Definition::from_json(&value.to_string())
     }
 
     fn from_json(json: &str) -> Result<Definition, Invalid> {
-        let mut reader = Reader::default();
+        let mut reader = Reader { is_lenient: true, ..Reader::default() };
         reader.add(Entry::without_origin(json)?);
         match reader.errors.into_iter().next() {
             Some(error) => Err(error),
@@ -169,6 +189,8 @@ impl Definition {
 
 #[derive(Default)]
 struct Reader {
+    /// Mistaken keys are warnings, and other unknown keys pass in silence.
+    is_lenient: bool,
     parsed: Parsed,
     errors: Vec<Invalid>,
     versions_by_name: HashMap<Box<str>, Vec<Option<semver::Version>>>,
@@ -187,6 +209,9 @@ impl Reader {
         match report.keep(kind_of(&entry.value)) {
             Some(Kind::Calendar) => self.add_calendar(&entry.value, &mut report),
             Some(Kind::Schedule(dialect)) => {
+                let keys::Ignored { mistakes, others } = keys::ignored(dialect, &entry.value);
+                (report.errors, report.warnings) =
+                    if self.is_lenient { (Vec::new(), mistakes) } else { (mistakes, others) };
                 let read = schedule_of(dialect, &entry.value, &entry.json, &mut report);
                 if let Some((schedule, version)) = read.filter(|_| report.errors.is_empty()) {
                     conflicts::check(&schedule, dialect, &entry.value, &mut report);
@@ -194,7 +219,7 @@ impl Reader {
                     let (source, origin) = (entry.source.to_string(), entry.origin);
                     let warnings = locate(report.warnings);
                     self.errors.extend(locate(report.errors));
-                    let json = entry.json;
+                    let (secrets, json) = (secrets_of(&schedule, &entry.value), entry.json);
                     self.parsed.definitions.push(Definition {
                         schedule,
                         dialect,
@@ -202,6 +227,7 @@ impl Reader {
                         json,
                         version,
                         warnings,
+                        secrets,
                         origin,
                     });
                     return;
@@ -280,6 +306,18 @@ fn schedule_of(
         Dialect::Conductor => conductor::read(fields, json, report).map(|schedule| (schedule, None)),
         Dialect::Document => document::read(fields, report).map(|(schedule, version)| (schedule, Some(version))),
     }
+}
+
+/// A workflow reaches only the secrets that it lists. The list counts whatever the target is, since another schedule
+/// may run the document.
+fn secrets_of(schedule: &Schedule, definition: &Value) -> Vec<String> {
+    let listed = definition["use"]["secrets"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let headers = if let Target::Http(http) = &schedule.target { &*http.headers } else { &[] };
+    let in_headers = headers.iter().filter_map(|(_, value)| match value {
+        HeaderValue::Secret { name, .. } => Some(name.as_str()),
+        HeaderValue::Text(_) => None,
+    });
+    listed.chain(in_headers).map(str::to_owned).collect()
 }
 
 /// The name to put on messages, as far as a definition that may be faulty shows one.

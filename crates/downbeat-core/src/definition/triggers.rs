@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::block;
 use crate::Invalid;
 use crate::cron::Cron;
 use crate::expr::{Datum, Expr};
@@ -70,6 +71,7 @@ fn unknown_key(key: &str, keys: &[&str]) -> Invalid {
             .fix("write 'on' in quotes, which every version leaves alone"),
         "at" | "manual" => unknown.fix("put it under document.metadata.downbeat.schedule"),
         "zone" | "timezone" | "timeZone" | "zoneId" => unknown.fix("put the zone in the downbeat block, or in zoneId"),
+        _ if block::KEYS.contains(&key) => unknown.fix("put it directly in the downbeat block"),
         _ => unknown,
     }
 }

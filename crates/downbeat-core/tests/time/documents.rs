@@ -4,7 +4,7 @@ use downbeat_core::schedule::Catchup;
 use downbeat_core::target::Target;
 use serde_json::{Value, json};
 
-use crate::{accepted, document, refused, warned_fields};
+use crate::{accepted, document, refused};
 
 fn scheduled(schedule: Value) -> Value {
     document(json!({}), json!({"schedule": schedule}))
@@ -51,6 +51,7 @@ fn a_bad_schedule_is_refused() {
         (json!(null), "schedule", "expected a mapping"),
         (json!([{"cron": "@daily"}]), "schedule", "without a dash"),
         (json!({"evry": "PT1M"}), "schedule.evry", "did you mean \"every\""),
+        (json!({"cron": "@daily", "catchup": "all"}), "schedule.catchup", "downbeat block"),
         (json!({"true": {}}), "schedule.true", "YAML 1.1"),
         (json!({"at": "2027-01-01T00:00:00Z"}), "schedule.at", "downbeat.schedule"),
         (json!({"every": {"minute": 5}}), "schedule.every.minute", "minutes"),
@@ -88,5 +89,5 @@ fn tasks_are_needed_only_where_they_are_the_target() {
 #[test]
 fn a_misplaced_block_or_a_mistyped_schedule_does_not_pass_in_silence() {
     assert_eq!(refused(document(json!({}), json!({"downbeat": {}}))).field, "downbeat");
-    assert_eq!(warned_fields(document(json!({}), json!({"shedule": {}, "x-anchors": {}}))), ["shedule"]);
+    assert_eq!(refused(document(json!({}), json!({"shedule": {}, "x-anchors": {}}))).field, "shedule");
 }

@@ -147,4 +147,8 @@ fn a_combination_that_cannot_work_is_refused() {
     assert_eq!(refused(conductor(late)).field, "downbeat.schedule.at");
     let idle = document(json!({"zone": "Asia/Tokyo"}), json!({"schedule": {"every": "P1D"}}));
     assert_eq!(warned_fields(idle), ["document.metadata.downbeat.zone"]);
+    for reader in [json!({"input": "${ .zone }"}), json!({"target": {"kafka": {"topic": "t", "key": "${ .zone }"}}})] {
+        let read = accepted(document(with(reader, json!({"zone": "Asia/Tokyo"})), json!({"schedule": on_one()})));
+        assert_eq!((read.schedule.zone().name(), &read.warnings[..]), ("Asia/Tokyo", &[][..]));
+    }
 }

@@ -7,6 +7,7 @@ mod cron_properties;
 mod definition_texts;
 mod documents;
 mod downbeat_block;
+mod keys;
 mod periods;
 mod schema;
 mod zones;

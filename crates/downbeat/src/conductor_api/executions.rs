@@ -8,7 +8,6 @@ use downbeat_core::definition::{ConductorForm, RequestForm};
 use downbeat_core::execution_query::{self, ExecutionQuery};
 use downbeat_core::run::{Cause, RunState};
 use downbeat_core::run_id::RunId;
-use downbeat_core::schedule::Timer;
 use downbeat_engine::store::query::{ExecutionSearch, ExecutionSort, Hits, Wanted};
 use downbeat_engine::store::{Reader, Refusal, StoredRun};
 use serde::Serialize;
@@ -80,7 +79,7 @@ fn to_json(reader: &mut Reader, hits: &Hits<StoredRun>) -> Result<String, Refusa
         hits.items.iter().map(|stored| (stored.revision.id, &stored.revision.schedule)).collect();
     let definitions: HashMap<_, _> = reader.definitions_json(revisions.keys().copied())?.into_iter().collect();
     let requests = revisions.iter().map(|(id, schedule)| {
-        let own = definitions.get(id).and_then(|json| ConductorForm::parse(json).ok()?.request);
+        let own = definitions.get(id).and_then(|json| ConductorForm::without_mistaken_keys(json).ok()?.request);
         (id, views::request(own, schedule))
     });
     let requests: HashMap<_, _> = requests.collect();
@@ -91,10 +90,6 @@ fn to_json(reader: &mut Reader, hits: &Hits<StoredRun>) -> Result<String, Refusa
 
 fn execution<'a>(StoredRun { run, revision }: &'a StoredRun, request: &'a RequestForm) -> Execution<'a> {
     let schedule = &revision.schedule;
-    let zone = match schedule.timers.get(run.detail().and_then(|detail| detail.timer).unwrap_or(0)) {
-        Some(Timer::Cron(_, zone)) => zone,
-        _ => &schedule.policies.zone,
-    };
     Execution {
         execution_id: run.id,
         schedule_name: &schedule.name,
@@ -108,7 +103,7 @@ fn execution<'a>(StoredRun { run, revision }: &'a StoredRun, request: &'a Reques
             (RunState::Running | RunState::Succeeded, _) | (_, Some(_)) => "EXECUTED",
             (_, None) => "FAILED",
         },
-        zone_id: zone.name(),
+        zone_id: schedule.zone_of(run).name(),
         reason: run.reason.as_deref(),
         run_state: run.state,
         run_cause: run.cause,

@@ -4,7 +4,7 @@ use actix_web::HttpResponse;
 use actix_web::http::header::ContentType;
 use actix_web::web::{Bytes, Data, Path};
 use downbeat_core::cron::{Cron, Dst, Gap, Repeat};
-use downbeat_core::definition::ConductorForm;
+use downbeat_core::definition::{ConductorForm, mistaken_keys};
 use downbeat_core::zone::Zone;
 use downbeat_core::{Invalid, Time};
 use downbeat_engine::store::Refusal;
@@ -28,17 +28,21 @@ pub async fn save(admin: Result<Admin, Problem>, app: Data<App>, body: Body) -> 
     if !admin.scope.is_everything() {
         admin.check(form.name())?;
         let stored = find(&app, form.name()).await?.and_then(|stored| ConductorForm::parse(&stored.json).ok());
-        admin.check_definition(&form.clone().saved_over(&stored.unwrap_or_default()).definition()?.schedule, &app)?;
+        admin.check_definition(&form.clone().saved_over(&stored.unwrap_or_default()).definition()?, &app)?;
     }
     let change = app.engine.upsert(admin.actor(), form).await?.pop();
     let Some(Change { saved: Some(saved), warnings, .. }) = change else {
         unreachable!("an upsert gives its schedule")
     };
-    let mut saved = views::schedule(*saved, app.engine.now());
+    Ok(with_warnings(*saved, &warnings, &app))
+}
+
+fn with_warnings(stored: StoredSchedule, warnings: &[Invalid], app: &App) -> HttpResponse {
+    let mut shown = views::schedule(stored, app.engine.now());
     if !warnings.is_empty() {
-        saved.fields.insert("warnings".into(), warnings.iter().map(Invalid::to_string).collect());
+        shown.fields.insert("warnings".into(), warnings.iter().map(Invalid::to_string).collect());
     }
-    Ok(HttpResponse::Ok().json(saved))
+    HttpResponse::Ok().json(shown)
 }
 
 /// `search` and `tags` are also routes. Without parameters, a schedule of that name comes first.
@@ -48,7 +52,8 @@ pub async fn get(caller: Result<Caller, Problem>, app: Data<App>, name: Path<Str
     if !is_route || (params.is_empty() && caller.scope.covers(&name)) {
         caller.check(&name)?;
         if let Some(stored) = find(&app, &name).await? {
-            return Ok(HttpResponse::Ok().json(views::schedule(stored, app.engine.now())));
+            let warnings = mistaken_keys(&stored.json);
+            return Ok(with_warnings(stored, &warnings, &app));
         }
     }
     match name.as_str() {

@@ -46,7 +46,7 @@ pub fn request(own: Option<RequestForm>, schedule: &Schedule) -> RequestForm {
 
 /// A document shows its name and its cron.
 fn form_of(json: &str, schedule: &Schedule) -> ConductorForm {
-    ConductorForm::parse(json).unwrap_or_else(|_| {
+    ConductorForm::without_mistaken_keys(json).unwrap_or_else(|_| {
         let mut form = ConductorForm::default();
         fill(&mut form.fields, [("name", json!(schedule.name)), ("description", json!(schedule.describe_trigger()))]);
         if let Some(Timer::Cron(cron, zone)) = schedule.timers.iter().find(|timer| matches!(timer, Timer::Cron(..))) {

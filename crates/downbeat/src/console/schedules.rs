@@ -69,6 +69,7 @@ pub async fn list(app: web::Data<App>, caller: Caller, page: Page) -> Reply {
     let only = |state| page.is_asked("state", state).then_some(true);
     let filter = ScheduleFilter {
         search: page.asked("q").trim().into(),
+        state: None,
         paused: only("paused"),
         failing: only("failing"),
         scope: caller.scope,
@@ -97,6 +98,8 @@ pub async fn get(app: web::Data<App>, caller: Caller, page: Page, name: web::Pat
 
         let mut findings = Vec::from_iter(backfilled.map(backfill_notice));
         findings.extend(findings::of_hold(&status));
+        findings
+            .extend(detail.warnings.iter().map(|key| Tone::Warn.says("A setting is ignored").because(key.to_string())));
         findings.extend(diagnosis::of_schedule(&stored.standing, &detail.summary, &runs, &changes, now));
         let mut explanation = Vec::new();
         if let Some(minute) = minute {

@@ -14,7 +14,7 @@ use crate::commands::exit::for_each;
 use crate::commands::listing::{print_section, print_title};
 use crate::commands::preview::{LocalSlot, print_slots};
 use crate::commands::status::HOLD_NOTICE;
-use crate::terminal::{self, BAD, Line, STRONG, Table, words};
+use crate::terminal::{self, BAD, Line, NOTABLE, STRONG, Table, words};
 
 const SLOTS_SHOWN: usize = 5;
 const RUNS_SHOWN: usize = 10;
@@ -73,8 +73,7 @@ async fn print(client: &Client, detail: &ScheduleDetail) -> Result<(), ClientErr
         client.query::<SchedulePreview>(&preview_path, &[("count", SLOTS_SHOWN)]),
         client.list::<RunView>(&["runs"], &of_schedule, RUNS_SHOWN),
     )?;
-    let schedule = definition::read(&detail.source).ok().and_then(|mut parsed| parsed.definitions.pop());
-    let schedule = schedule.map(|definition| definition.schedule);
+    let schedule = definition::load_source(&detail.source);
     print_fields(detail, schedule.as_ref(), &status);
     let listens = schedule.as_ref().is_some_and(|schedule| schedule.on.is_some());
     if let Some(schedule) = schedule.filter(|_| !preview.slots.is_empty() && !detail.summary.paused) {
@@ -108,6 +107,7 @@ fn print_fields(detail: &ScheduleDetail, schedule: Option<&Schedule>, status: &S
     table.field("State", state(view));
     table.optional_field("Reason", because);
     table.optional_field("Held", status.node.on_hold.then(|| Line::styled(BAD, HOLD_NOTICE)));
+    detail.warnings.iter().for_each(|warning| table.field("Warning", Line::styled(NOTABLE, warning.to_string())));
     table.field("When", &view.trigger);
     table.optional_field("Not before", schedule.and_then(|it| it.start).map(|at| words::instant_and_relative(at, now)));
     table.optional_field("Not after", schedule.and_then(|it| it.end).map(|at| words::instant_and_relative(at, now)));

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use downbeat_core::key::ScheduleKey;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::paging::{EFFORT, bind};
 use super::{Page, Reader, Scope, StoredSchedule};
@@ -12,6 +13,7 @@ use crate::error::Result;
 use crate::sql::{Dialect, Param, params};
 use crate::tables::run_states::{FAILED, NOT_SUCCEEDED, PENDING, RUNNING, SUCCEEDED};
 use crate::tables::runs::StoredRun;
+use crate::tables::schedules::Standing;
 
 /// Up to this many paused schedules or troubled runs, it is quicker to start from them than from the names.
 const FEW: usize = 2000;
@@ -19,10 +21,37 @@ const NAMES_PER_WINDOW: usize = 20_000;
 /// Where each name costs a look-up in another table.
 const LOOK_UPS_PER_WINDOW: usize = 500;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ScheduleStatus {
+    Active,
+    Paused,
+    /// Its timers have no slot left.
+    Finished,
+    /// It has no trigger, and runs only on request or as another schedule's target.
+    Manual,
+}
+
+impl Standing {
+    pub fn status(&self) -> ScheduleStatus {
+        let schedule = &self.revision.schedule;
+        if self.state.paused {
+            ScheduleStatus::Paused
+        } else if schedule.on.is_some() || schedule.after.is_some() || self.state.next_slot(schedule).is_some() {
+            ScheduleStatus::Active
+        } else if schedule.timers.is_empty() {
+            ScheduleStatus::Manual
+        } else {
+            ScheduleStatus::Finished
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct ScheduleFilter {
     /// Part of the name, in any case.
     pub search: String,
+    pub state: Option<ScheduleStatus>,
     pub paused: Option<bool>,
     pub failing: Option<bool>,
     pub scope: Scope,
@@ -75,15 +104,42 @@ impl Reader<'_> {
         if after.contains('\0') || filter.search.contains('\0') {
             return Ok(Page { items: Vec::new(), next: None });
         }
-        let Page { items: mut names, mut next } = match self.few_candidates(filter)? {
+        let Page { items: names, next } = match filter.state {
+            Some(state) => self.names_in_state(state, filter, after, limit)?,
+            None => self.names(filter, after, limit)?,
+        };
+        Ok(Page { items: self.listed(&names)?, next })
+    }
+
+    /// By all of the filter but its `state`.
+    fn names(&mut self, filter: &ScheduleFilter, after: &str, limit: usize) -> Result<Page<String, String>> {
+        let found = match self.few_candidates(filter)? {
             Some(keys) => Page { items: self.names_among(keys, filter, after)?, next: None },
             None => self.walk_names(filter, after, limit)?,
         };
-        if names.len() > limit {
-            names.truncate(limit);
-            next = names.last().cloned();
+        Ok(cut_to(found, limit))
+    }
+
+    /// A state follows from the definition, which SQL cannot read, so schedules are loaded a window at a time.
+    fn names_in_state(
+        &mut self,
+        state: ScheduleStatus,
+        filter: &ScheduleFilter,
+        after: &str,
+        limit: usize,
+    ) -> Result<Page<String, String>> {
+        let paused = filter.paused.or((state == ScheduleStatus::Paused).then_some(true));
+        let filter = ScheduleFilter { paused, ..filter.clone() };
+        let (began, mut items, mut reached) = (Instant::now(), Vec::new(), after.to_owned());
+        loop {
+            let Page { items: names, next } = self.names(&filter, &reached, LOOK_UPS_PER_WINDOW)?;
+            let found = self.schedules_named(&names)?.into_iter().filter(|stored| stored.standing.status() == state);
+            items.extend(found.map(|stored| stored.standing.revision.schedule.name.to_string()));
+            match next {
+                Some(next) if items.len() <= limit && began.elapsed() <= EFFORT => reached = next,
+                next => return Ok(cut_to(Page { items, next }, limit)),
+            }
         }
-        Ok(Page { items: self.listed(&names)?, next })
     }
 
     pub fn listed_schedule(&mut self, name: &str) -> Result<Option<ListedSchedule>> {
@@ -178,6 +234,14 @@ impl Reader<'_> {
         }
         Ok(Page { items, next: None })
     }
+}
+
+fn cut_to(mut page: Page<String, String>, limit: usize) -> Page<String, String> {
+    if page.items.len() > limit {
+        page.items.truncate(limit);
+        page.next = page.items.last().cloned();
+    }
+    page
 }
 
 /// The first text that sorts after all that start with `prefix`.

@@ -8,8 +8,8 @@ use downbeat_engine::ApplyOptions;
 use downbeat_engine::store::ledger::{Change, ChangeKind};
 use serde_json::value::RawValue;
 
-use super::request::{parse_query, read_bytes};
-use super::views::{Applied, ApplyQuery, CalendarView, List};
+use super::request::{Query, page_of, parse_query, read_bytes};
+use super::views::{Applied, ApplyQuery, CalendarView, List, PageQuery};
 use super::{Reply, no_content};
 use crate::access::{Admin, Caller};
 use crate::app::App;
@@ -31,7 +31,7 @@ pub async fn apply_definitions(
     request: HttpRequest,
     body: web::Payload,
 ) -> Reply<Applied> {
-    // A bare `?dryRun` is refused here; to drop it as empty would apply for real.
+    // An empty `?dryRun=` is refused here; to drop it as empty would apply for real.
     let ApplyQuery { dry_run, set, prune } = parse_query(request.query_string())?;
     let options = ApplyOptions { set: set.filter(|set| !set.is_empty()), prune, dry_run };
     let bytes = read_bytes(&request, body.into_inner(), MAX_APPLY_BYTES).await?;
@@ -64,7 +64,7 @@ fn check_request(parsed: &Parsed, options: &ApplyOptions) -> Result<(), Invalid>
 }
 
 async fn check_scope(caller: &Caller, app: &App, parsed: &Parsed, options: &ApplyOptions) -> Result<(), Problem> {
-    parsed.definitions.iter().try_for_each(|definition| caller.check_definition(&definition.schedule, app))?;
+    parsed.definitions.iter().try_for_each(|definition| caller.check_definition(definition, app))?;
     parsed
         .calendars
         .iter()
@@ -82,15 +82,15 @@ async fn check_scope(caller: &Caller, app: &App, parsed: &Parsed, options: &Appl
 }
 
 /// List the calendars
-#[utoipa::path(get, path = "/api/v1/calendars", responses((status = OK, body = List<CalendarView>)))]
-pub async fn list_calendars(caller: Caller, app: Data<App>) -> Reply<List<CalendarView>> {
+#[utoipa::path(get, path = "/api/v1/calendars", params(PageQuery), responses((status = OK, body = List<CalendarView>)))]
+pub async fn list_calendars(caller: Caller, app: Data<App>, query: Query<PageQuery>) -> Reply<List<CalendarView>> {
     let calendars = app.engine.read(|reader| Ok(reader.calendars()?)).await?;
     let views =
         calendars.into_iter().filter(|calendar| caller.scope.covers(&calendar.name)).map(|calendar| CalendarView {
             definition: RawValue::from_string(calendar.json().into()).unwrap_or_default(),
             name: calendar.name,
         });
-    Ok(Json(views.collect()))
+    page_of(views.collect(), query.0, |calendar| calendar.name.clone()).map(Json)
 }
 
 /// Delete a calendar that no schedule excludes

@@ -1,4 +1,5 @@
-//! Downbeat's own API. A handler's `#[utoipa::path]` gives both its route and its place in the OpenAPI document.
+//! Downbeat's own API. A handler's `#[utoipa::path]` gives both its route and its place in the OpenAPI document,
+//! and a request may hold only the parameters and fields that it declares.
 
 pub mod apply;
 pub mod events;
@@ -7,6 +8,7 @@ mod openapi;
 pub mod request;
 pub mod runs;
 pub mod schedules;
+mod strict;
 pub mod timetable;
 pub mod views;
 
@@ -43,8 +45,9 @@ routes! {
 pub fn configure(service: &mut web::ServiceConfig) {
     let mut resources: Vec<(&str, Vec<Route>)> = Vec::new();
     for (name, route) in handlers() {
-        let (path, method) = openapi::place_of(name);
-        let route = route.method(method);
+        let (path, method, operation) = openapi::operation_of(name);
+        // Probes, scrapers and Conductor's clients follow their own conventions, and must not be turned away.
+        let route = if path.starts_with("/api/v1/") { strict::guard(route, operation) } else { route }.method(method);
         match resources.iter_mut().find(|(known, _)| *known == path) {
             Some((_, routes)) => routes.push(route),
             None => resources.push((path, vec![route])),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json};
-use actix_web::{HttpResponse, Responder};
+use actix_web::{HttpRequest, HttpResponse, Responder};
 use downbeat_engine::store::query::{AuditEntry, Cluster};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -104,11 +104,11 @@ pub struct LoggedIn {
 
 /// Log in as Conductor's clients do. Without tokens it is 404, which tells them to carry on without one
 #[utoipa::path(post, path = "/api/token", security(()), request_body = Login, responses((status = OK, body = LoggedIn)))]
-pub async fn log_in(app: Data<App>, body: Result<Body<Login>, Problem>) -> Reply<LoggedIn> {
+pub async fn log_in(app: Data<App>, request: HttpRequest, body: Result<Body<Login>, Problem>) -> Reply<LoggedIn> {
     if app.access.is_open() {
         return Err(Problem::new(StatusCode::NOT_FOUND, "this server needs no token"));
     }
     let token = body?.0.key_secret;
-    app.access.holder_of(&token).ok_or_else(wrong_token)?;
+    app.access.holder_of(&request, &token).ok_or_else(wrong_token)?;
     Ok(Json(LoggedIn { token }))
 }

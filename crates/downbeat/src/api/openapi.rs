@@ -31,12 +31,20 @@ static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
     document
 });
 
-/// The path and method that the handler of this name declares.
-pub fn place_of(handler: &str) -> (&'static str, Method) {
-    let members = |value: &'static Value| value.as_object().into_iter().flatten();
+pub fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
+/// What a `$ref` points at, or else the schema itself.
+pub fn resolve(schema: &'static Value) -> &'static Value {
+    schema["$ref"].as_str().and_then(|pointer| DOCUMENT.pointer(&pointer[1..])).unwrap_or(schema)
+}
+
+/// The path, method and operation that the handler of this name declares.
+pub fn operation_of(handler: &str) -> (&'static str, Method, &'static Value) {
     let place = members(&DOCUMENT["paths"]).find_map(|(path, methods)| {
-        let (method, _) = members(methods).find(|(_, operation)| operation["operationId"] == handler)?;
-        Some((path.as_str(), method.to_uppercase().parse().ok()?))
+        let (method, operation) = members(methods).find(|(_, operation)| operation["operationId"] == handler)?;
+        Some((path.as_str(), method.to_uppercase().parse().ok()?, operation))
     });
     place.expect("the document is made from the same list of handlers")
 }

@@ -11,9 +11,10 @@ use futures::StreamExt;
 use futures::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
 
+use super::views::{List, PageQuery};
 use crate::problem::Problem;
 
-const MAX_JSON_BYTES: usize = 1 << 20;
+pub const MAX_JSON_BYTES: usize = 1 << 20;
 const DEFAULT_PAGE: usize = 100;
 pub const LARGEST_PAGE: usize = 1000;
 
@@ -46,15 +47,19 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
         let (request, payload) = (request.clone(), payload.take());
         Box::pin(async move {
             let bytes = read_bytes(&request, payload, MAX_JSON_BYTES).await?;
-            let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
-            if !json.is_empty() && !json.starts_with(b"{") {
-                return Err(Invalid::new("the body must be a JSON object").into());
-            }
-            let mut reader = serde_json::Deserializer::from_slice(if json.is_empty() { b"{}" } else { json });
+            let mut reader = serde_json::Deserializer::from_slice(json_object(&bytes)?);
             let body = deserialize(&mut reader)?;
             reader.end().map_err(|error| Invalid::new(error.to_string()))?;
             Ok(Body(body))
         })
+    }
+}
+
+pub fn json_object(body: &[u8]) -> Result<&[u8], Invalid> {
+    match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii() {
+        [] => Ok(b"{}"),
+        json @ [b'{', ..] => Ok(json),
+        _ => Err(Invalid::new("the body must be a JSON object")),
     }
 }
 
@@ -93,6 +98,16 @@ pub fn page_size(limit: Option<usize>) -> Result<usize, Problem> {
         0 => Err(Invalid::new("it must be at least 1").within("limit").into()),
         limit => Ok(limit.min(LARGEST_PAGE)),
     }
+}
+
+/// One page of `items`, in order of `key`.
+pub fn page_of<T>(mut items: Vec<T>, query: PageQuery, key: impl Fn(&T) -> String) -> Result<List<T>, Problem> {
+    let limit = if query.limit.is_some() { page_size(query.limit)? } else { usize::MAX };
+    items.retain(|item| Some(key(item)) > query.cursor);
+    items.sort_by_cached_key(&key);
+    let next = (items.len() > limit).then(|| key(&items[limit - 1]));
+    items.truncate(limit);
+    Ok(List { items, next })
 }
 
 pub fn id_cursor(cursor: Option<&str>) -> Result<Option<i64>, Problem> {

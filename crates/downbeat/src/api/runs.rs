@@ -15,7 +15,7 @@ use downbeat_engine::store::{Reader, Refusal, StoredRun};
 use super::Reply;
 use super::request::{Body, LARGEST_PAGE, Query, id_cursor, page_size};
 use super::views::{BulkRequest, BulkResult, CompleteRequest, Ending, List, RunDetail, RunQuery, RunView};
-use crate::access::{Admin, Caller, header_token, query_token};
+use crate::access::{Admin, Caller, header_token, query_token, set_wrong_token};
 use crate::app::App;
 use crate::problem::Problem;
 
@@ -72,7 +72,10 @@ pub async fn complete_run(
     let (in_query, in_body) =
         (query_token(&request, "token"), body.as_ref().ok().and_then(|body| body.0.token.as_deref()));
     let tokens = [header_token(&request), in_query.as_deref(), in_body];
-    if !tokens.into_iter().flatten().any(|token| app.engine.is_callback_token(id, token)) {
+    if tokens.into_iter().flatten().any(|token| app.engine.is_callback_token(id, token)) {
+        // As a bearer token, it has just failed to be an admin's.
+        set_wrong_token(&request, false);
+    } else {
         match admin {
             Ok(admin) if !app.access.is_open() => {
                 // Fails for a run outside the token's scope.
@@ -80,6 +83,7 @@ pub async fn complete_run(
             }
             Err(problem) if problem.status == StatusCode::FORBIDDEN => return Err(problem),
             _ => {
+                set_wrong_token(&request, tokens.iter().any(Option::is_some));
                 let advice = "this needs the run's own token, which its target was sent as ce-callbacktoken";
                 let unread = body.err().map(|problem| format!("; the body is also at fault: {problem}"));
                 return Err(Problem::new(StatusCode::UNAUTHORIZED, format!("{advice}{}", unread.unwrap_or_default())));

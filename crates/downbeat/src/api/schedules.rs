@@ -15,8 +15,8 @@ use crate::problem::Problem;
 /// List or search schedules, in order of name
 #[utoipa::path(get, path = "/api/v1/schedules", params(ScheduleQuery), responses((status = OK, body = List<ScheduleView>)))]
 pub async fn list_schedules(caller: Caller, app: Data<App>, query: Query<ScheduleQuery>) -> Reply<List<ScheduleView>> {
-    let ScheduleQuery { search, paused, failing, limit, cursor } = query.0;
-    let filter = ScheduleFilter { search: search.unwrap_or_default(), paused, failing, scope: caller.scope };
+    let ScheduleQuery { search, state, paused, failing, limit, cursor } = query.0;
+    let filter = ScheduleFilter { search: search.unwrap_or_default(), state, paused, failing, scope: caller.scope };
     let (after, limit) = (cursor.unwrap_or_default(), page_size(limit)?);
     let list =
         app.engine.read(move |reader| Ok(List::of(reader.schedules(&filter, &after, limit)?, |found| (&found).into())));

@@ -9,8 +9,10 @@ use downbeat_core::timetable::PreviewedSlot;
 use downbeat_core::zone::Zone;
 use downbeat_engine::store::{Refusal, Standing};
 
-use super::request::{Body, Query};
-use super::views::{BackfillRequest, BackfillView, CronPreview, CronPreviewQuery, List, PreviewQuery, SchedulePreview};
+use super::request::{Body, Query, page_of};
+use super::views::{
+    BackfillRequest, BackfillView, CronPreview, CronPreviewQuery, List, PageQuery, PreviewQuery, SchedulePreview,
+};
 use super::{Reply, no_content, runs, schedules};
 use crate::access::{Admin, Caller};
 use crate::app::App;
@@ -84,11 +86,17 @@ pub async fn start_backfill(
 
 /// Show the progress of a schedule's backfills and catch-ups
 #[utoipa::path(
-    get, path = "/api/v1/schedules/{name}/backfill", params(("name" = String, Path)),
+    get, path = "/api/v1/schedules/{name}/backfill", params(("name" = String, Path), PageQuery),
     responses((status = OK, body = List<BackfillView>)),
 )]
-pub async fn list_backfills(caller: Caller, app: Data<App>, name: Path<String>) -> Reply<List<BackfillView>> {
-    Ok(Json(schedules::detail(&caller, &app, name.into_inner()).await?.backfills.into_iter().collect()))
+pub async fn list_backfills(
+    caller: Caller,
+    app: Data<App>,
+    name: Path<String>,
+    query: Query<PageQuery>,
+) -> Reply<List<BackfillView>> {
+    let backfills = schedules::detail(&caller, &app, name.into_inner()).await?.backfills;
+    page_of(backfills, query.0, |backfill| backfill.id.to_string()).map(Json)
 }
 
 /// Stop a backfill or a catch-up

@@ -7,7 +7,7 @@ mod schedules;
 
 use downbeat_engine::store::query::Page;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 pub use self::events::*;
 pub use self::node::*;
@@ -20,6 +20,16 @@ pub struct List<T> {
     pub items: Vec<T>,
     /// The `cursor` of the next page.
     pub next: Option<String>,
+}
+
+/// For a list that is short enough to be read whole.
+#[derive(Clone, Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct PageQuery {
+    /// All by default.
+    #[param(minimum = 1)]
+    pub limit: Option<usize>,
+    pub cursor: Option<String>,
 }
 
 impl<T> List<T> {

@@ -175,6 +175,7 @@ pub enum Ending {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct CompleteRequest {
     pub state: Ending,
     pub reason: Option<String>,

@@ -1,7 +1,7 @@
 //! Schedules, calendars, applying and previews.
 
 use downbeat_core::cron::{Gap, Repeat};
-use downbeat_core::definition::{Dialect, dialect_of};
+use downbeat_core::definition::{Dialect, dialect_of, mistaken_keys};
 use downbeat_core::run::Cause;
 use downbeat_core::run_id::RunId;
 use downbeat_core::state::Replay;
@@ -10,22 +10,12 @@ use downbeat_core::{Invalid, Time};
 use downbeat_engine::store::Standing;
 use downbeat_engine::store::ledger::{Change, ChangeKind, Diff, Tag};
 use downbeat_engine::store::query::ListedSchedule;
+pub use downbeat_engine::store::query::ScheduleStatus;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
 use super::RunView;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum ScheduleStatus {
-    Active,
-    Paused,
-    /// Its timers have no slot left.
-    Finished,
-    /// It has no trigger, and runs only on request or as another schedule's target.
-    Manual,
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -40,7 +30,7 @@ pub struct ScheduleView {
     pub trigger: String,
     /// In words.
     pub target: String,
-    /// Of its first cron expression, or the one that its calendars are read in.
+    /// Of its first cron expression, or the one that its calendars and expressions use.
     pub zone: String,
     /// The next slot, before jitter and calendars.
     pub next_run_at: Option<Time>,
@@ -59,6 +49,9 @@ pub struct ScheduleDetail {
     pub dialect: Dialect,
     /// As it was written.
     pub source: String,
+    /// Keys of the source that are meant as settings and have no effect.
+    #[serde(default)]
+    pub warnings: Vec<Invalid>,
     /// Runs that wait for their turn under its overlap policy.
     pub queued_runs: u32,
     /// Backfills and catch-ups under way.
@@ -69,15 +62,9 @@ impl From<&ListedSchedule> for ScheduleView {
     fn from(ListedSchedule { stored, last_run, failing }: &ListedSchedule) -> ScheduleView {
         let Standing { revision, state } = &stored.standing;
         let (schedule, next_run_at) = (&revision.schedule, state.next_slot(&revision.schedule));
-        let has_untimed_trigger = schedule.on.is_some() || schedule.after.is_some();
         ScheduleView {
             name: schedule.name.to_string(),
-            state: match next_run_at {
-                _ if state.paused => ScheduleStatus::Paused,
-                None if !has_untimed_trigger && schedule.timers.is_empty() => ScheduleStatus::Manual,
-                None if !has_untimed_trigger => ScheduleStatus::Finished,
-                _ => ScheduleStatus::Active,
-            },
+            state: stored.standing.status(),
             paused: state.paused,
             paused_reason: state.extra.paused_reason.clone(),
             failing: *failing,
@@ -101,6 +88,7 @@ impl From<ListedSchedule> for ScheduleDetail {
         ScheduleDetail {
             summary,
             dialect: dialect_of(&stored.json).unwrap_or(Dialect::Document),
+            warnings: mistaken_keys(&stored.json),
             queued_runs: state.extra.queued,
             backfills: state.extra.replays.iter().map(BackfillView::from).collect(),
             source: stored.source.unwrap_or(stored.json),
@@ -113,6 +101,7 @@ impl From<ListedSchedule> for ScheduleDetail {
 pub struct ScheduleQuery {
     /// Part of the name, in any case.
     pub search: Option<String>,
+    pub state: Option<ScheduleStatus>,
     pub paused: Option<bool>,
     pub failing: Option<bool>,
     /// 100 by default. A page never holds more than 1000.
@@ -165,9 +154,8 @@ impl From<&Replay> for BackfillView {
     }
 }
 
-/// A misspelt `dryRun` must not apply for real, so unknown parameters are refused.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
 pub struct ApplyQuery {
     /// Only says what would change.

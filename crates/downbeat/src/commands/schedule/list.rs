@@ -5,7 +5,7 @@ use reqwest::Method;
 
 use crate::api::views::{self, ScheduleQuery, ScheduleStatus, ScheduleView};
 use crate::client::Client;
-use crate::commands::arguments::{at_least_one, now};
+use crate::commands::arguments::{at_least_one, now, word};
 use crate::commands::listing::{Listed, or_dash, print_list, table_of};
 use crate::commands::runs::state_of;
 use crate::terminal::{self, BAD, FAINT, GOOD, Line, NOTABLE, words};
@@ -13,11 +13,14 @@ use crate::terminal::{self, BAD, FAINT, GOOD, Line, NOTABLE, words};
 #[derive(Debug, clap::Args)]
 pub struct List {
     /// Only those that start this workflow
-    #[arg(conflicts_with_all = ["search", "paused", "failing", "limit"])]
+    #[arg(conflicts_with_all = ["search", "state", "paused", "failing", "limit"])]
     workflow: Option<String>,
     /// Only those whose name holds this text
     #[arg(long, short, value_name = "TEXT")]
     search: Option<String>,
+    /// Only those in this state: active, paused, finished or manual
+    #[arg(long, value_parser = word::<ScheduleStatus>)]
+    state: Option<ScheduleStatus>,
     /// Only the paused
     #[arg(long)]
     paused: bool,
@@ -31,12 +34,12 @@ pub struct List {
 
 impl List {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let List { workflow, search, paused, failing, limit } = self;
+        let List { workflow, search, state, paused, failing, limit } = self;
         if let Some(workflow) = workflow {
             return list_of_workflow(client, &workflow).await;
         }
         let (paused, failing) = (paused.then_some(true), failing.then_some(true));
-        let query = ScheduleQuery { search, paused, failing, ..ScheduleQuery::default() };
+        let query = ScheduleQuery { search, state, paused, failing, ..ScheduleQuery::default() };
         print_list::<ScheduleView>(client, &["schedules"], &query, limit.unwrap_or(usize::MAX)).await
     }
 }

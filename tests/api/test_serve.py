@@ -14,6 +14,7 @@ YEARLY = "0 0 0 1 1 *"
 # What is given as flags, as variables and in the file, and words that the error must hold.
 BAD_SETTINGS = [
     (["--listen", "0.0.0.0:0"], {}, "", "DOWNBEAT_ADMIN_TOKEN"),
+    (["--listen", "0.0.0.0:0", "--admin-token", "hunter2"], {}, "", "short enough to be guessed"),
     (["--lease", "4"], {}, "", "--lease: it must be a duration such as"),
     ([], {"DOWNBEAT_MAX_PENDING": "0"}, "", "DOWNBEAT_MAX_PENDING"),
     ([], {"DOWNBEAT_ADMIN_TOKEN": ""}, "", "not empty"),
@@ -25,6 +26,7 @@ BAD_SETTINGS = [
     ([], {}, "tokens.ci = { role = 'read', value = 'hunter2', prefix = 'a' }", 'did you mean "prefixes"'),
     (["--admin-token", "hunter2"], {}, "tokens.ci = { role = 'read', value = 'hunter2' }", "same value"),
     (["--secrets", "key = { value = 'hunter2' }"], {}, "", "no hosts"),
+    (["--secrets", "key = { value = 'hunter2', hosts = ['a'], prefixes = [] }"], {}, "", "no prefix"),
     ([], {"DOWNBEAT_SECRETS": "key = { file = 'absent', hosts = ['a'] }"}, "", "key.file: the file cannot be read"),
     ([], {}, "limits.example = { rate = 5 }", "host:port"),
     (["--conductor-url", "http://me:hunter2@127.0.0.1:1"], {}, "", "without a user"),

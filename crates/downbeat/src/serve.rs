@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use actix_web::dev::Server;
+use actix_web::middleware::from_fn;
 use actix_web::rt::System;
 use actix_web::{HttpServer, web};
 use anyhow::{Context, Result, bail};
@@ -18,7 +19,7 @@ use openssl::ssl::{SslAcceptor, SslAcceptorBuilder, SslFiletype, SslMethod};
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::access::Access;
+use crate::access::{self, Access, SHORTEST_SAFE_TOKEN, Token};
 use crate::app::App;
 use crate::config::{Config, ServeArgs};
 use crate::files::{self, Faults, Files};
@@ -66,6 +67,12 @@ fn serve(config: &Config, paths: &[PathBuf]) -> Result<()> {
     }
     let files = files::read(paths)?;
     let tls = tls(config)?;
+    for name in config.all_tokens().iter().filter_map(Token::guessable) {
+        tracing::warn!(
+            name,
+            "a token has under {SHORTEST_SAFE_TOKEN} characters, so it can be guessed through any proxy"
+        );
+    }
     let system = System::new();
     // Unless this signal is caught, a write past a limit on a file's size kills the process instead of failing.
     system.block_on(async { signal(SignalKind::from_raw(SIGXFSZ)).map(drop) })?;
@@ -77,7 +84,7 @@ fn serve(config: &Config, paths: &[PathBuf]) -> Result<()> {
 
     let engine = Engine::start(config.engine_settings(bound, &public_url))?;
     let app = web::Data::new(App {
-        access: Access::new(config.all_tokens(), public_url, engine.store().secret()),
+        access: Access::new(config.all_tokens(), config.secret_prefixes(), public_url, engine.store().secret()),
         engine: engine.clone(),
         max_event_bytes: config.max_event_bytes,
         webhook_origins: config.webhook_origins.clone(),
@@ -163,6 +170,7 @@ fn http_server(app: web::Data<App>, listener: TcpListener, tls: Option<SslAccept
     let routes = move || {
         actix_web::App::new()
             .app_data(app.clone())
+            .wrap(from_fn(access::middleware))
             .configure(conductor_api::routes)
             .configure(api::configure)
             .configure(console::configure)

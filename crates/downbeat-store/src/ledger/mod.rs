@@ -17,6 +17,7 @@ mod prune;
 mod report;
 mod run_log;
 mod save;
+mod sessions;
 mod settle;
 mod tags;
 mod work;

@@ -10,6 +10,7 @@ mod paging;
 mod runs;
 mod schedules;
 mod search;
+mod sessions;
 mod slot;
 mod wanted;
 
@@ -25,7 +26,8 @@ pub use self::overview::{Load, OVERDUE_AFTER, Sample, Trouble, Troubles};
 pub use self::paging::{Page, Scope};
 pub use self::schedules::StoredSchedule;
 pub(crate) use self::schedules::calendars_named;
-pub use self::search::{ListedSchedule, ScheduleFilter};
+pub use self::search::{ListedSchedule, ScheduleFilter, ScheduleStatus};
+pub(crate) use self::sessions::WATERMARK;
 pub use self::slot::SlotRecords;
 pub use self::wanted::{Hits, Slice, Wanted};
 use crate::catalog::Catalog;

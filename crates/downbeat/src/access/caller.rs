@@ -5,12 +5,12 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use actix_web::dev::Payload;
-use actix_web::{FromRequest, HttpRequest, web};
-use downbeat_core::schedule::Schedule;
+use actix_web::{FromRequest, HttpRequest};
+use downbeat_core::definition::Definition;
 use downbeat_core::target::Target;
 use downbeat_engine::store::query::Scope;
 
-use super::{header_token, query_token};
+use super::{app_of, header_token, query_token};
 use crate::app::App;
 use crate::problem::Problem;
 
@@ -59,9 +59,14 @@ impl Caller {
         Err(Problem::forbidden(format!("this concerns every schedule, and {}", self.describe_scope())))
     }
 
-    /// Refuses to save a schedule that is outside the scope, or that would run a document which is.
-    pub fn check_definition(&self, schedule: &Schedule, app: &App) -> Result<(), Problem> {
+    /// Refuses to save a schedule that is outside the scope, or that would use a secret or run a document which is.
+    pub fn check_definition(
+        &self,
+        Definition { schedule, secrets, .. }: &Definition,
+        app: &App,
+    ) -> Result<(), Problem> {
         self.check(&schedule.name)?;
+        secrets.iter().try_for_each(|secret| self.check_secret(secret, app))?;
         match (&schedule.target, &schedule.request) {
             (Target::Workflow(Some(document)), _) => self.check(document),
             (Target::Requested, Some(request)) if app.engine.settings().conductor.is_none() => {
@@ -71,13 +76,25 @@ impl Caller {
         }
     }
 
+    /// The refusal is the same whether or not the secret exists.
+    fn check_secret(&self, name: &str, app: &App) -> Result<(), Problem> {
+        let mut prefixes = app.access.secret_prefixes.get(name).into_iter().flatten();
+        if self.scope.covers(name) || prefixes.any(|prefix| self.scope.covers(prefix)) {
+            return Ok(());
+        }
+        Err(Problem::forbidden(format!(
+            "the secret {name:?} is out of reach: {}; to share the secret, add one of those to its prefixes in the \
+             server's configuration",
+            self.describe_scope()
+        )))
+    }
+
     fn describe_scope(&self) -> String {
         format!("the token {:?} covers only names that start with one of {:?}", self.name, self.scope.prefixes())
     }
 
     fn needing(role: Role, request: &HttpRequest, token: Option<&str>) -> Result<Caller, Problem> {
-        let app = request.app_data::<web::Data<App>>().expect("the server gives every request the app");
-        let caller = app.access.identify(request, token, role == Role::Read)?;
+        let caller = app_of(request).access.identify(request, token, role == Role::Read)?;
         if caller.role == role || caller.role == Role::Admin {
             return Ok(caller);
         }

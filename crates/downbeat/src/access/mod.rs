@@ -2,16 +2,26 @@
 //! [`Caller`] to read, [`Admin`] to change, [`Publisher`] to send events.
 
 mod caller;
+mod guessing;
 mod session;
 mod site;
 
-use actix_web::HttpRequest;
+use std::collections::BTreeMap;
+
+use actix_web::body::BoxBody;
+use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::http::StatusCode;
 use actix_web::http::header::AUTHORIZATION;
+use actix_web::middleware::Next;
+use actix_web::{HttpRequest, web};
 use downbeat_engine::store::query::Scope;
 
 pub use self::caller::{Admin, Caller, Publisher, Role};
+use self::guessing::Throttle;
+pub use self::guessing::{SHORTEST_SAFE_TOKEN, set_wrong_token};
+pub use self::session::log_out;
 pub use self::site::{is_loopback, refuse_cross_site};
+use crate::app::App;
 use crate::problem::Problem;
 
 /// Only a token's hash is kept. Hashes compare in constant time.
@@ -19,11 +29,17 @@ use crate::problem::Problem;
 pub struct Token {
     hash: blake3::Hash,
     holder: Caller,
+    is_short: bool,
 }
 
 impl Token {
     pub fn new(value: &str, holder: Caller) -> Token {
-        Token { hash: blake3::hash(value.as_bytes()), holder }
+        Token { hash: blake3::hash(value.as_bytes()), holder, is_short: value.len() < SHORTEST_SAFE_TOKEN }
+    }
+
+    /// Its name, if it is short enough to be guessed.
+    pub fn guessable(&self) -> Option<&str> {
+        self.is_short.then_some(&*self.holder.name)
     }
 
     pub fn clashes_with(&self, other: &Token) -> bool {
@@ -37,12 +53,21 @@ pub struct Access {
     local: Caller,
     public_url: url::Url,
     session_key: [u8; 32],
+    /// Each secret's `prefixes`.
+    secret_prefixes: BTreeMap<String, Vec<String>>,
+    throttle: Throttle,
 }
 
 impl Access {
-    pub fn new(tokens: Vec<Token>, public_url: url::Url, store_secret: &[u8; 32]) -> Access {
+    pub fn new(
+        tokens: Vec<Token>,
+        secret_prefixes: BTreeMap<String, Vec<String>>,
+        public_url: url::Url,
+        store_secret: &[u8; 32],
+    ) -> Access {
         let local = Caller { name: "local".into(), role: Role::Admin, scope: Scope::default() };
-        Access { tokens, local, public_url, session_key: blake3::derive_key("downbeat console session", store_secret) }
+        let session_key = blake3::derive_key("downbeat console session", store_secret);
+        Access { tokens, local, public_url, session_key, secret_prefixes, throttle: Throttle::default() }
     }
 
     /// No token is set, so the listener is on loopback and nobody has to log in.
@@ -50,34 +75,56 @@ impl Access {
         self.tokens.is_empty()
     }
 
-    pub fn holder_of(&self, token: &str) -> Option<&Caller> {
-        self.find(token).map(|token| &token.holder)
+    pub fn holder_of(&self, request: &HttpRequest, token: &str) -> Option<&Caller> {
+        self.find(request, token).map(|token| &token.holder)
     }
 
-    fn find(&self, value: &str) -> Option<&Token> {
+    /// Every comparison of a token is made here, so that no route answers a wrong one at full speed.
+    fn find(&self, request: &HttpRequest, value: &str) -> Option<&Token> {
         let hash = blake3::hash(value.trim().as_bytes());
-        self.tokens.iter().find(|token| token.hash == hash)
+        let found = self.tokens.iter().find(|token| token.hash == hash);
+        if found.is_none() {
+            set_wrong_token(request, true);
+        }
+        found
     }
 
     /// A browser sends cookies, and reaches loopback, on any page's behalf. It never adds a token by itself.
     fn identify(&self, request: &HttpRequest, token: Option<&str>, only_reads: bool) -> Result<Caller, Problem> {
         if let Some(token) = token.filter(|_| !self.is_open()) {
-            return self.holder_of(token).cloned().ok_or_else(wrong_token);
+            return self.holder_of(request, token).cloned().ok_or_else(wrong_token);
         }
         let caller = if self.is_open() {
             site::refuse_foreign_host(request, &self.public_url)?;
-            &self.local
+            self.local.clone()
         } else {
             let advice = "a token is needed: send it as Authorization: Bearer TOKEN";
             // Conductor's API makes changes on GET, and over plain HTTP a browser does not say who caused a GET.
-            let holder = self.session_holder(request).filter(|_| only_reads || !request.method().is_safe());
+            let holder = session::holder(request)?.filter(|_| only_reads || !request.method().is_safe());
             holder.ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, advice))?
         };
         if !(only_reads && site::follows_link_to_page(request)) {
             refuse_cross_site(request)?;
         }
-        Ok(caller.clone())
+        Ok(caller)
     }
+}
+
+/// Surrounds every route with the two checks that have to wait: whether a session was signed out, and the pace of
+/// refusals.
+pub async fn middleware(request: ServiceRequest, next: Next<BoxBody>) -> actix_web::Result<ServiceResponse> {
+    session::look_up(request.request()).await;
+    let reply = next.call(request).await?;
+    Ok(guessing::slow_down(reply).await)
+}
+
+/// Refuses a request that comes from nobody, whatever role its route needs.
+pub fn authenticate(request: &HttpRequest) -> Result<(), Problem> {
+    app_of(request).access.identify(request, header_token(request), true).map(drop)
+}
+
+pub fn app_of(request: &HttpRequest) -> &App {
+    request.app_data::<web::Data<App>>().expect("the server gives every request the app")
 }
 
 pub fn wrong_token() -> Problem {

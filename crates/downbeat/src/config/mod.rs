@@ -14,13 +14,13 @@ use std::time::Duration;
 use downbeat_core::Invalid;
 use downbeat_engine::Settings;
 use downbeat_engine::kafka::StartFrom;
-use downbeat_engine::settings::{KafkaSettings, Limit, Secret};
+use downbeat_engine::settings::{KafkaSettings, Limit};
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
 pub use self::sources::{ServeArgs, store_in};
 use self::sources::{Sources, flag};
-use self::tables::Properties;
+use self::tables::{Properties, SharedSecret};
 use self::values::Password;
 use crate::access::Token;
 use crate::logging::LogFormat;
@@ -98,8 +98,8 @@ settings! { |engine, kafka|
         conductor_key: Option<String>,
         /// That key's secret
         conductor_secret: Option<Password>,
-        /// Secrets for definitions to name: NAME = { value|file|env = "...", hosts = [...] }
-        secrets: BTreeMap<String, Secret>,
+        /// Secrets for definitions to name: NAME = { value|file|env = "...", hosts = [...], prefixes = [...] }
+        secrets: BTreeMap<String, SharedSecret>,
         /// The only hosts that definitions may call: host, host:port or *.domain
         allowed_hosts: Vec<String>,
         /// How long a target has to answer, unless its schedule has a timeout

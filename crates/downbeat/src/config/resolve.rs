@@ -1,5 +1,6 @@
 //! What follows from the settings together.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use url::Url;
 
 use super::Config;
 use super::tables::check_hosts;
-use crate::access::{Caller, Role, Token};
+use crate::access::{Caller, Role, SHORTEST_SAFE_TOKEN, Token};
 
 fn host_name() -> String {
     whoami::hostname().unwrap_or_else(|_| "localhost".into())
@@ -21,9 +22,10 @@ impl Config {
         let tokens = self.all_tokens();
         let has_twins = (1..tokens.len()).any(|end| tokens[..end].iter().any(|token| token.clashes_with(&tokens[end])));
         let uses_kafka = !(self.kafka_topics.is_empty() && self.kafka_plain_topics.is_empty());
+        let is_exposed = !self.listen.ip().to_canonical().is_loopback();
         let rules = [
             (
-                tokens.is_empty() && !self.listen.ip().to_canonical().is_loopback(),
+                tokens.is_empty() && is_exposed,
                 "--listen is beyond loopback, and no token is set",
                 "set DOWNBEAT_ADMIN_TOKEN to a long random string, such as `openssl rand -hex 24` prints",
             ),
@@ -52,13 +54,23 @@ impl Config {
         ];
         let broken = rules.into_iter().filter(|(is_broken, ..)| *is_broken);
         let hosts = check_hosts(&self.allowed_hosts).map_err(|invalid| invalid.within("--allowed-hosts"));
-        broken.map(|(_, cause, fix)| Invalid::new(cause).fix(fix)).chain(hosts.err()).collect()
+        let guessable = tokens.iter().filter_map(Token::guessable).filter(|_| is_exposed).map(|name| {
+            Invalid::new(format!("--listen is beyond loopback, and the token {name:?} is short enough to be guessed"))
+                .fix(format!(
+                    "use {SHORTEST_SAFE_TOKEN} or more random characters, such as `openssl rand -hex 24` prints"
+                ))
+        });
+        broken.map(|(_, cause, fix)| Invalid::new(cause).fix(fix)).chain(hosts.err()).chain(guessable).collect()
     }
 
     pub fn all_tokens(&self) -> Vec<Token> {
         let holder = Caller { name: "admin".into(), role: Role::Admin, scope: Default::default() };
         let admin = self.admin_token.as_ref().map(|token| Token::new(&token.0, holder));
         admin.into_iter().chain(self.tokens.values().cloned()).collect()
+    }
+
+    pub fn secret_prefixes(&self) -> BTreeMap<String, Vec<String>> {
+        self.secrets.iter().map(|(name, shared)| (name.clone(), shared.prefixes.clone())).collect()
     }
 
     pub fn scheme(&self) -> &'static str {
@@ -86,7 +98,7 @@ impl Config {
             public_url: public_url.as_str().trim_end_matches('/').into(),
             conductor: self.conductor_url.clone().map(|url| ConductorSettings { url, login }),
             kafka: (!self.kafka_brokers.is_empty()).then(|| self.kafka_settings()),
-            secrets: self.secrets.clone(),
+            secrets: self.secrets.iter().map(|(name, shared)| (name.clone(), shared.secret.clone())).collect(),
             allowed_hosts: self.allowed_hosts.clone(),
             request_timeout: self.request_timeout,
             concurrency: self.concurrency,

@@ -66,6 +66,16 @@ fn confidential(fields: &Table) -> Result<Value, Invalid> {
     }
 }
 
+/// None if the key is left out.
+fn prefixes(fields: &Table) -> Result<Vec<String>, Invalid> {
+    match field(fields, "prefixes", Vec::read)? {
+        Some(prefixes) if prefixes.is_empty() => {
+            Err(Invalid::new("it has no prefix").fix("list some, or leave the key out").within("prefixes"))
+        }
+        prefixes => Ok(prefixes.unwrap_or_default()),
+    }
+}
+
 impl Entry for Token {
     const KEYS: &[&str] = &["role", "value", "file", "env", "prefixes"];
 
@@ -74,19 +84,22 @@ impl Entry for Token {
         let role = field(fields, "role", |role| parsed(role, "admin, read or publish", roles))?;
         let role =
             role.ok_or_else(|| Invalid::new("it has no role").fix("add role = \"admin\", \"read\" or \"publish\""))?;
-        let prefixes = field(fields, "prefixes", Vec::read)?;
-        if prefixes.as_ref().is_some_and(Vec::is_empty) {
-            return Err(Invalid::new("it has no prefix").fix("list some, or leave the key out").within("prefixes"));
-        }
+        let scope = Scope::new(prefixes(fields)?);
         let Password(value) = Password::read(&confidential(fields)?)?;
-        Ok(Token::new(&value, Caller { name: name.into(), role, scope: Scope::new(prefixes.unwrap_or_default()) }))
+        Ok(Token::new(&value, Caller { name: name.into(), role, scope }))
     }
 }
 
-impl Entry for Secret {
-    const KEYS: &[&str] = &["value", "file", "env", "hosts"];
+pub struct SharedSecret {
+    pub secret: Secret,
+    /// A scoped token may use the secret if it covers one of these, or the secret's name.
+    pub prefixes: Vec<String>,
+}
 
-    fn read(_: &str, fields: &Table) -> Result<Secret, Invalid> {
+impl Entry for SharedSecret {
+    const KEYS: &[&str] = &["value", "file", "env", "hosts", "prefixes"];
+
+    fn read(_: &str, fields: &Table) -> Result<SharedSecret, Invalid> {
         let hosts = field(fields, "hosts", Vec::read)?;
         let advice = "add hosts = [\"api.example.com\"], the hosts that it may be sent to";
         let hosts = hosts.ok_or_else(|| Invalid::new("it has no hosts").fix(advice))?;
@@ -96,7 +109,7 @@ impl Entry for Secret {
         let parts = written.as_str().filter(|_| !fields.contains_key("value"));
         let parts = parts.and_then(|text| serde_json::from_str(text).ok()).map(serde_json::Value::Object);
         let value = parts.or_else(|| serde_json::to_value(written).ok()).ok_or_else(|| expected("text or a table"))?;
-        Ok(Secret { value, hosts })
+        Ok(SharedSecret { secret: Secret { value, hosts }, prefixes: prefixes(fields)? })
     }
 }
 

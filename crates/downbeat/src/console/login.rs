@@ -7,7 +7,7 @@ use askama::Template;
 use serde::Deserialize;
 
 use super::page::{Page, Reply, go_to, show, show_as};
-use crate::access::refuse_cross_site;
+use crate::access::{log_out, refuse_cross_site};
 use crate::app::App;
 use crate::problem::Problem;
 
@@ -38,17 +38,17 @@ pub async fn get(app: web::Data<App>, page: Page) -> Reply {
 pub async fn sign_in(app: web::Data<App>, request: HttpRequest, page: Page, form: web::Form<Login>) -> Reply {
     refuse_cross_site(&request)?;
     let next = own_path(&form.next);
-    let problem = match app.access.log_in(&form.token) {
+    let problem = match app.access.log_in(&request, &form.token) {
         Some(cookie) => return go_with(&cookie, next),
-        None if app.access.holder_of(&form.token).is_some() => "That token may only send events.",
+        None if app.access.holder_of(&request, &form.token).is_some() => "That token may only send events.",
         None => "That is not a token that this server accepts.",
     };
     show_as(StatusCode::FORBIDDEN, &LoginPage { page: &page, next, problem: Some(problem) })
 }
 
-pub async fn sign_out(app: web::Data<App>, request: HttpRequest) -> Reply {
+pub async fn sign_out(request: HttpRequest) -> Reply {
     refuse_cross_site(&request)?;
-    go_with(&app.access.log_out(), "/login")
+    go_with(&log_out(&request).await?, "/login")
 }
 
 fn go_with(cookie: &Cookie, path: &str) -> Reply {

@@ -7,14 +7,13 @@ use std::str::FromStr;
 use actix_web::dev::Payload;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ContentType, LOCATION};
-use actix_web::{FromRequest, HttpRequest, HttpResponse, web};
+use actix_web::{FromRequest, HttpRequest, HttpResponse};
 use askama::Template;
 use downbeat_core::Invalid;
 use url::form_urlencoded;
 
 use super::times::Clock;
-use crate::access::{Caller, Role};
-use crate::app::App;
+use crate::access::{Caller, Role, app_of};
 use crate::problem::Problem;
 
 pub type Reply = Result<HttpResponse, Problem>;
@@ -45,7 +44,7 @@ pub struct Page {
 
 impl Page {
     pub fn of(request: &HttpRequest) -> Page {
-        let app = request.app_data::<web::Data<App>>().expect("the server gives every request the app");
+        let app = app_of(request);
         let caller = Caller::extract(request).into_inner().ok();
         Page {
             clock: Clock(app.engine.now()),

@@ -104,3 +104,36 @@ def test_serve_moves_a_version_only_when_its_files_change(start_node, store):
         node.write("job.json", json.dumps(version(served)))
         node.restart()
         assert scheduled() == served
+
+
+def test_a_paused_schedule_takes_events_although_its_target_is_full(start_node, receiver):
+    node = start_node("--max-pending", 2)
+    node.apply(document("ship", on_one("order"), receiver.on("/ship", Reply(503))))
+    node.send(*orders(range(2)))
+    eventually(lambda: node.metric("downbeat_backlog_runs") == 2, "a full backlog")
+    node.cli("schedule", "pause", "test.ship")
+    node.send(*orders(range(2, 5)))
+    assert kept(node) == 3
+
+
+def test_a_hold_does_not_use_up_a_timeout(start_node, store, receiver):
+    node = start_node(store=store)
+    node.apply(document("ship", on_one("order"), receiver.url, timeout="PT3S"))
+    node.cli("hold")
+    node.send(*orders([0]))
+    consistently(lambda: not receiver.requests(), "the hold", seconds=3.5)
+    node.cli("release")
+    node.wait_for_runs("test.ship")
+
+
+def test_waiting_behind_a_catch_up_does_not_use_up_a_timeout(start_node, store, receiver):
+    node = start_node(store=store)
+    url = receiver.on("/slow", Reply(delay=0.1))
+    node.cli("hold")
+    node.apply(document("tick", {"every": "PT0.02S"}, url, catchup="all", timeout="PT3S"))
+    consistently(lambda: not receiver.requests(), "the hold", seconds=1)
+    node.cli("release")
+    eventually(lambda: node.schedule("test.tick")["backfills"], "the catch-up")
+    node.apply(document("tick", None, url, timeout="PT3S"))
+    eventually(lambda: not node.schedule("test.tick")["backfills"], "its end")
+    assert {run["state"] for run in node.runs() if run["cause"] == "catchup"} == {"succeeded"}

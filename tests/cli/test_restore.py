@@ -1,6 +1,9 @@
 """A store that is made from a backup repeats nothing that ran after the backup."""
 
-from harness import consistently, document, downbeat, eventually, schedule
+import json
+
+from harness import cloud_event, consistently, document, downbeat, eventually, schedule
+from harness.flows import on_all, replay_path, set_aside, started
 
 
 def test_slots_that_ran_after_the_backup_are_missed(start_node, store, receiver, tmp_path, request):
@@ -32,3 +35,32 @@ def test_slots_that_ran_after_the_backup_are_missed(start_node, store, receiver,
     eventually(lambda: len(restored.runs("test.chain")) > chained + 1, "the chain to go on")
     restored.restart()
     assert not restored.get("/api/v1/status")["node"]["onHold"]
+
+
+def test_records_that_the_old_store_could_have_read_start_nothing(start_node, store, receiver, kafka, tmp_path):
+    topic, backup = kafka.create_topic(), tmp_path / "backup.db"
+    reading = ("--kafka-brokers", kafka.address, "--kafka-topics", topic, "--kafka-from", "earliest")
+
+    def produce(*ids):
+        kafka.produce(topic, [json.dumps(cloud_event(id[0], {"n": id[1]}, id=id)) for id in ids])
+
+    node = start_node(*reading, store=store)
+    node.apply(document("join", on_all("a", "b", key=".data.n"), receiver.url))
+    produce("a1")
+    eventually(lambda: node.items("/api/v1/correlations"), "the first half")
+    downbeat("backup", backup, "--store", store)
+    produce("b1", "a2")
+    assert started(receiver, 1) == [["a1", "b1"]]
+    node.terminate()
+    produce("a3", "b3")
+
+    restored = start_node(*reading, store=backup)
+    doubtful = set_aside(restored, "refused", 4)
+    assert all("may have run" in record["reason"] for record in doubtful)
+    restored.cli("release")
+    restored.restart()
+    produce("b2")
+    for record in doubtful:
+        if json.loads(record["body"])["data"]["n"] == "3":
+            restored.post(replay_path(record))
+    assert started(receiver, 3) == [["a1", "b1"], ["a2", "b2"], ["a3", "b3"]]

@@ -1,8 +1,11 @@
 """A store written in any released format opens whole, and carries on."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
-from harness import cloud_event, eventually
+from harness import cloud_event, downbeat, eventually
 from stored.fixtures import FORMATS, FROZEN, PAID, contents, restore
 
 # These depend on today's date, or are prose.
@@ -38,3 +41,13 @@ def test_a_released_store_opens_whole_and_carries_on(start_node, store, number):
     queued, first = node.runs("stuck")
     node.post(f"/api/v1/runs/{first['id']}/cancel")
     eventually(lambda: node.get(f"/api/v1/runs/{queued['id']}")["attempts"], "the queued run to have its turn")
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_a_released_file_moves_to_postgres_and_stays_as_it_was(start_node, database, tmp_path, number):
+    file = tmp_path / "old.db"
+    expected = restore(number, str(file))
+    downbeat("migrate", "--from", file, "--to", database)
+    assert_holds(contents(start_node(*FROZEN, store=database)), expected, "store")
+    with closing(sqlite3.connect(file)) as old:
+        assert old.execute("select max(version) from downbeat_schema").fetchone() == (int(number),)

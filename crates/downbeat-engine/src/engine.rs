@@ -55,6 +55,8 @@ impl Engine {
             full_lanes: Arc::new(FullLanes::default()),
             tenure: Default::default(),
             on_hold: Default::default(),
+            released_at: Default::default(),
+            restored_at: Default::default(),
             inbox_is_full: Default::default(),
             armed: Default::default(),
             leaving: Default::default(),
@@ -63,6 +65,9 @@ impl Engine {
             unfinished_runs: Default::default(),
         });
         let mut ledger = Ledger::new(&node.store, lease.number(), ledger_settings(&node))?;
+        if let Some(at) = ledger.restored_at() {
+            node.restored_at.get_or_init(|| at);
+        }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         // Sends that hop between cores cost more than they gain while the writer needs one too.
         let (sending, running) = (runtime("courier", cores.div_ceil(2))?, runtime("runner", cores)?);

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use downbeat_core::Time;
 use downbeat_core::event::Event;
+use downbeat_core::schedule::Revision;
 use downbeat_store::StoreError;
 pub use downbeat_store::ledger::{Batch, Gap, Position, Prepared, Unreadable};
 
@@ -16,6 +18,11 @@ pub struct Intake(pub(crate) Arc<Node>);
 impl Intake {
     pub fn store_id(&self) -> &str {
         self.0.store.id()
+    }
+
+    /// The first start of a store that was made from a backup.
+    pub fn restored_at(&self) -> Option<Time> {
+        self.0.restored_at.get().copied()
     }
 
     pub fn prepare(&self, event: Event) -> Prepared {
@@ -31,10 +38,10 @@ impl Intake {
     pub(crate) fn blocked_at<'a>(&self, prepared: &'a Prepared) -> Option<&'a str> {
         let inbox_is_full = self.0.inbox_is_full.load(SeqCst);
         let has_conductor = self.0.settings.conductor.is_some();
-        prepared
-            .schedules()
-            .find(|revision| inbox_is_full || self.0.full_lanes.holds(&revision.schedule, has_conductor))
-            .map(|full| &*full.schedule.name)
+        let is_full = |revision: &Revision| {
+            self.0.full_lanes.holds(&revision.schedule, has_conductor) && !self.0.filters.read().is_paused(revision.key)
+        };
+        prepared.schedules().find(|revision| inbox_is_full || is_full(revision)).map(|full| &*full.schedule.name)
     }
 
     /// Resolves once the batch is durable. A batch that fails may have been stored, and sending it again is safe.

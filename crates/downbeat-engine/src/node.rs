@@ -1,8 +1,9 @@
 //! What every part of a running node shares.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
+use downbeat_core::Time;
 use downbeat_core::time::millis;
 use downbeat_store::ledger::Filters;
 use downbeat_store::{Reader, Store, StoreError};
@@ -25,6 +26,9 @@ pub struct Node {
     pub full_lanes: Arc<FullLanes>,
     pub tenure: Tenure,
     pub on_hold: AtomicBool,
+    /// When the last hold ended, in epoch milliseconds.
+    pub released_at: AtomicI64,
+    pub restored_at: OnceLock<Time>,
     pub inbox_is_full: AtomicBool,
     /// Its schedules have been armed.
     pub armed: AtomicBool,

@@ -15,8 +15,6 @@ pub const COMPUTING: Duration = Duration::from_secs(60);
 pub const CALLS_AT_ONCE: usize = 64;
 /// How long a call may take if no time-out covers it.
 pub const CALL_TIME: Duration = Duration::from_secs(60);
-/// How often one call may go unanswered. It may have run each time.
-pub const UNANSWERED_CALLS: u32 = 3;
 pub const REPLY_BYTES: usize = 4 << 20;
 pub const EVENT_BYTES: usize = downbeat_core::event::DEFAULT_MAX_BYTES;
 pub const STATE_BYTES: usize = 16 << 20;

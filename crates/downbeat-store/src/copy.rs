@@ -47,9 +47,9 @@ pub fn backup<'a>(from: impl Into<Address<'a>>, to: &Path, clock: WallClock) -> 
     let folder = tempfile::tempdir_in(parent).map_err(unwritable)?;
     let partial = folder.path().join("partial.db");
     let source = open_source(&Location::parse(from.into(), clock.clone())?)?;
-    let copy = Location::File(partial.clone(), clock);
-    let rows = copy_between(source, copy.clone())?;
-    copy.connect(CACHE_MEGABYTES, PATIENCE)?.execute("UPDATE settings SET is_backup = 1", &[])?;
+    let copy = Location::File(partial.clone(), clock.clone());
+    let rows = copy_between(source, copy.clone(), clock)?;
+    connect(&copy)?.execute("UPDATE settings SET is_backup = 1", &[])?;
     // Closing moves the rows from the log into the file. If the disk fills then, SQLite keeps the log and says nothing.
     if partial.with_extension("db-wal").exists() {
         return Err(unusable("could not be finished; the disk needs room for twice the store's size".into()));
@@ -69,7 +69,7 @@ pub fn copy<'a>(from: impl Into<Address<'a>>, to: impl Into<Address<'a>>, clock:
         (true, false) => to.schema = None,
         _ => {}
     }
-    let (from, to) = (Location::parse(from, clock.clone())?, Location::parse(to, clock)?);
+    let (from, to) = (Location::parse(from, clock.clone())?, Location::parse(to, clock.clone())?);
     let _exclusive = (from.lock()?, to.lock()?);
     let mut source = open_source(&from)?;
     refuse_live_nodes(&mut source, "source")?;
@@ -78,7 +78,7 @@ pub fn copy<'a>(from: impl Into<Address<'a>>, to: impl Into<Address<'a>>, clock:
         refuse_live_nodes(&mut target, "destination")?;
         refuse_filled(&mut target)?;
     }
-    copy_between(source, to)
+    copy_between(source, to, clock)
 }
 
 fn connect(location: &Location) -> Result<Sql> {
@@ -113,12 +113,20 @@ fn refuse_live_nodes(sql: &mut Sql, role: &str) -> Result<()> {
     }
 }
 
-fn copy_between(mut source: Sql, mut to: Location) -> Result<u64> {
+fn copy_between(mut source: Sql, mut to: Location, clock: WallClock) -> Result<u64> {
+    // A file from an older release is migrated in a copy, so that it stays of use to that release.
+    if source.dialect() == Dialect::Sqlite && migrations::version(&mut source)? < migrations::FORMAT {
+        let folder =
+            tempfile::tempdir().map_err(|error| StoreError::Unusable(format!("no temporary folder: {error}")))?;
+        let path = folder.path().join("migrated.db");
+        source.execute("VACUUM INTO $1", &params![&*path.to_string_lossy()])?;
+        return copy_between(migrations::migrate(&mut Location::File(path, clock.clone()), connect)?, to, clock);
+    }
     let mut target = migrations::migrate(&mut to, connect)?;
     source.transaction(Purpose::Snapshot, |source, _| {
         if migrations::version(source)? != migrations::version(&mut target)? {
             return Err(StoreError::Unusable(
-                "the source is from an older release; serve it once with this one first".into(),
+                "the source is from an older release; copy it with that release, or upgrade its nodes first".into(),
             ));
         }
         target.transaction(Purpose::Maintenance, |target, _| {

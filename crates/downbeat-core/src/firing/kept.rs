@@ -42,7 +42,7 @@ impl Decider<'_> {
         if let Some(index) = kept.sending.iter().position(|&id| id == run.id).filter(|_| is_done) {
             kept.sending.remove(index);
             let was_taken = matches!(run.state, RunState::Running | RunState::Succeeded);
-            let is_prompt = was_taken && self.world.now.since(run.released_at()) < PROMPT;
+            let is_prompt = was_taken && self.world.now.since(run.id.created_at()) < PROMPT;
             kept.prompt = if is_prompt { MOST_AT_ONCE.min(kept.prompt + 1) } else { 0 };
         }
     }

@@ -9,7 +9,8 @@ use crate::schedule::{Policies, Schedule};
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const FAILURES_KEPT: usize = 10;
-const MOST_UNANSWERED: u32 = 3;
+/// How often one start, or one call, may go unanswered. It may have run each time.
+pub const MOST_UNANSWERED: u32 = 3;
 /// One empty answer proves nothing: the start may still be under way, and PostgreSQL hides rows that are locked.
 const FEWEST_LOOKS: u32 = 3;
 /// Looks are a half of the time since the first one apart, within these bounds.
@@ -21,6 +22,13 @@ impl Run {
     pub fn deadline(&self, policies: &Policies) -> Time {
         let retry_age = (self.state == RunState::Pending).then_some(policies.retry.max_age);
         retry_age.into_iter().chain(policies.timeout).min().map_or(Time::MAX, |limit| self.released_at() + limit)
+    }
+
+    /// Time that Downbeat itself kept it waiting, until `until`, counts against neither `timeout` nor `retry`.
+    pub fn discount_wait(&mut self, until: Time) {
+        if self.is_untried() && self.released_at() < until {
+            self.detail_mut().released_at = Some(until);
+        }
     }
 
     /// What remains of its schedule's `timeout`, if there is one.

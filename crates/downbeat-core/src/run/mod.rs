@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
+pub use self::lifecycle::MOST_UNANSWERED;
 use crate::key::{RevisionId, ScheduleKey, Shard};
 use crate::run_id::RunId;
 use crate::schedule::Revision;
@@ -236,6 +237,15 @@ impl Run {
     /// Whether it waits for its turn under an overlap policy, or ended while it did.
     pub fn is_queued(&self) -> bool {
         self.due_at.is_none()
+    }
+
+    pub fn is_untried(&self) -> bool {
+        self.state == RunState::Pending && self.attempts == 0 && self.stop.is_none()
+    }
+
+    /// Whether it belongs to a catch-up, a backfill or the end of a pause, and so gives way to live runs.
+    pub fn is_paced(&self) -> bool {
+        self.cause.is_replay() || self.was_kept()
     }
 
     pub fn was_kept(&self) -> bool {

@@ -70,7 +70,7 @@ impl Parcel {
         let may_be_at_conductor = run.is_in_doubt() || (inherited && !is_http);
         let class = match run.attempts {
             _ if run.stop.is_some() || !is_pending => Class::Again,
-            _ if run.cause.is_replay() || run.was_kept() => Class::Replay,
+            _ if run.is_paced() => Class::Replay,
             0 => Class::Live,
             _ => Class::Again,
         };
@@ -82,7 +82,11 @@ impl Parcel {
             class,
             pending_since: is_pending.then(|| run.released_at()),
             due: run.due_at.unwrap_or(Time::MAX),
-            deadline: run.last_try(&revision.schedule.policies),
+            deadline: if run.is_paced() && run.is_untried() {
+                Time::MAX
+            } else {
+                run.last_try(&revision.schedule.policies)
+            },
             in_order: (run.cause == Cause::Catchup || run.was_kept()) && class == Class::Replay,
             inherited,
             needs_no_target: run.is_past_sending(&revision.schedule) && !may_be_at_conductor,

@@ -47,7 +47,7 @@ impl Shared {
         self.stored()
     }
 
-    fn store_first(&self, offsets: Offsets) -> Result<(), Failure> {
+    pub(super) fn store_first(&self, offsets: Offsets) -> Result<(), Failure> {
         self.store(Batch { first_positions: positions(offsets), ..Batch::default() })
     }
 

@@ -9,6 +9,7 @@ mod offsets;
 mod pipeline;
 mod producer;
 mod record;
+mod restore;
 mod session;
 mod settings;
 mod status;

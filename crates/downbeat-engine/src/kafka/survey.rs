@@ -32,6 +32,9 @@ impl Shared {
     /// Brings the status up to date. Returns whether every subscription has begun.
     pub(super) fn survey(&self, all_begun: bool) -> bool {
         let survey = || -> Result<bool, Failure> {
+            if let Some(restored_at) = self.intake.restored_at().filter(|_| !all_begun) {
+                self.store_ends_at(restored_at)?;
+            }
             let all_begun = all_begun
                 || self.begin().map(|stored| self.subscriptions.iter().all(|entry| has_begun(entry, &stored)))?;
             let found = self.subscriptions.iter().map(|entry| self.partitions(entry)).collect::<Result<Vec<_>, _>>()?;

@@ -11,6 +11,7 @@ mod wait;
 mod workflow;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use downbeat_core::run::{Run, RunState};
@@ -43,6 +44,7 @@ pub struct Targets {
     producer: Option<Producer>,
     programs: workflow::Programs,
     turnstiles: workflow::Turnstiles,
+    connections: workflow::Connections,
     sending: Handle,
     /// Workflows and expressions compute, and must not keep other sends waiting while they do.
     running: Handle,
@@ -100,6 +102,7 @@ impl Targets {
             producer,
             programs: Default::default(),
             turnstiles: Default::default(),
+            connections: Default::default(),
             sending,
             running,
         })
@@ -123,7 +126,18 @@ impl Targets {
         let (revision, now) = (report.revision.clone(), self.node.clock.now());
         let (schedule, run) = (&revision.schedule, &mut report.run);
         let destination = self.destination(schedule);
-        if run.attempts == 0 && run.state == RunState::Pending && run.stop.is_none() && !run.cause.is_replay() {
+        let was_overdue = run.deadline(&schedule.policies) <= now;
+        if run.is_paced() {
+            run.discount_wait(now);
+        } else if run.is_untried() {
+            run.discount_wait(Time::from_millis(self.node.released_at.load(SeqCst)));
+            if was_overdue && now < run.deadline(&schedule.policies) {
+                // It came here to be ended, past its target's limits, and now has to queue for them.
+                if inherited && matches!(destination, Destination::Conductor(..)) {
+                    run.doubt();
+                }
+                return Attended::Report(Health::Unknown);
+            }
             self.node.metrics.lateness.observe(now.since(run.due_at.unwrap_or(now)).as_secs_f64());
         }
         if let (Destination::Conductor(name, version), Some(api)) = (destination, &self.conductor) {
@@ -134,7 +148,7 @@ impl Targets {
             return Attended::Report(Health::Unknown);
         }
         if let Destination::Workflow(name) = destination {
-            return Box::pin(self.run_until_cut_off(report, name)).await;
+            return Box::pin(self.run_until_cut_off(report, name, inherited)).await;
         }
         if run.state == RunState::Running {
             run.wait_until(Time::MAX, &schedule.policies);
@@ -160,10 +174,10 @@ impl Targets {
 
     /// A workflow that has reached no checkpoint in the whole of a shutdown's wait is in a long call. It resumes from
     /// its stored checkpoint, once that call has had time to end.
-    async fn run_until_cut_off(&self, report: &mut Report, name: &str) -> Attended {
+    async fn run_until_cut_off(&self, report: &mut Report, name: &str, inherited: bool) -> Attended {
         tokio::select! {
             biased;
-            attended = self.run_workflow(report, name) => return attended,
+            attended = self.run_workflow(report, name, inherited) => return attended,
             () = self.node.cut_off() => {}
         }
         let number = report.run.id.number;

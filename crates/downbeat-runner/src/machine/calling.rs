@@ -97,7 +97,9 @@ impl<'a> Machine<'a> {
 
         if passing == Passing::Unanswered && self.start.overlap != Overlap::Allow {
             Err(retrying.give_up(", as another might overlap it"))
-        } else if unanswered >= limits::UNANSWERED_CALLS || retry.attempts.is_some_and(|limit| attempts >= limit) {
+        } else if unanswered >= downbeat_core::run::MOST_UNANSWERED
+            || retry.attempts.is_some_and(|limit| attempts >= limit)
+        {
             Err(retrying.give_up(""))
         } else if next > until {
             Err(retrying.out_of_time())

@@ -97,7 +97,7 @@ pub struct Books {
     pub restored_at: Time,
     /// The time of the last transaction, which unlike the node's own clock cannot be ahead of the database's.
     pub last_write: Time,
-    released_at: Time,
+    pub released_at: Time,
     started_at: Time,
     /// When the samples taken so far will have been paid for.
     sampled_until: Time,

@@ -98,6 +98,11 @@ impl Ledger {
         self.books.on_hold
     }
 
+    /// When the last hold ended.
+    pub fn released_at(&self) -> Time {
+        self.books.released_at
+    }
+
     /// Counts slots up to `until` as downtime, after a step of the clock or a suspend.
     pub fn note_downtime(&mut self, until: Time) {
         self.books.stepped_until = until;

@@ -108,6 +108,7 @@ impl Dispatcher {
         let (mut effects, node) = (self.ledger.take_effects(), &*self.node);
         self.handovers.sift(self.share.node, &reported, &mut effects.tickets);
         let runs = effects.tickets.len();
+        node.released_at.store(self.ledger.released_at().millis(), SeqCst);
         node.on_hold.store(self.ledger.is_on_hold(), SeqCst);
         node.inbox_is_full.store(self.ledger.inbox_is_full(), SeqCst);
         if node.filters.read().version != self.ledger.filters().version {

@@ -7,6 +7,7 @@ use rdkafka::consumer::Consumer;
 use super::{Cursor, Session};
 use crate::kafka::context::Change;
 use crate::kafka::offsets::{Offsets, list};
+use crate::kafka::restore::EndAtRestore;
 use crate::kafka::topic_ids::TopicIds;
 use crate::kafka::{Failure, Partition};
 
@@ -68,12 +69,25 @@ impl Session<'_> {
             Offsets::new()
         });
         let offsets = if valid == wanted { wanted } else { self.shared.resume_at(partitions, &ids)? };
+        let restore =
+            self.shared.intake.restored_at().map(|at| self.shared.store_ends_at(at).map(|stored| (stored, at)));
+        let restore = restore.transpose()?;
         self.ids.0.extend(ids.0);
         for (partition @ (topic, number), &next) in &offsets {
             let is_plain = self.shared.subscriptions.iter().any(|entry| entry.is_plain && entry.covers(topic));
             let is_valid = valid.get(partition) == Some(&next);
-            let cursor =
-                Cursor { is_plain, is_valid, read: next, sent: next, stored: next, committed: None, blocked: None };
+            let end_at_restore =
+                restore.as_ref().and_then(|(stored, at)| EndAtRestore::of(self.ids.key(partition), stored, *at));
+            let cursor = Cursor {
+                is_plain,
+                is_valid,
+                end_at_restore,
+                read: next,
+                sent: next,
+                stored: next,
+                committed: None,
+                blocked: None,
+            };
             self.cursors.entry(topic.clone()).or_default().insert(*number, cursor);
         }
         Ok(offsets)

@@ -9,7 +9,6 @@ use std::mem::take;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use downbeat_core::event::Event;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
@@ -18,9 +17,11 @@ use rdkafka::{Message, Offset};
 use super::context::Context;
 use super::offsets::{OffsetAndEpoch, Offsets, list};
 use super::pipeline::{Flight, Item, Load};
+use super::restore::EndAtRestore;
 use super::status::PartitionStatus;
 use super::topic_ids::TopicIds;
 use super::{Failure, Shared, record};
+use crate::intake::Prepared;
 
 const IDLE_POLL: Duration = Duration::from_millis(100);
 /// While records wait for the batch before them.
@@ -33,13 +34,14 @@ struct Cursor {
     is_plain: bool,
     /// The position it began at is known to be in the log. From there on, librdkafka notices a lost tail.
     is_valid: bool,
+    end_at_restore: Option<EndAtRestore>,
     /// The next offset to read; to send to the store; to have stored; and to have told the group about.
     read: OffsetAndEpoch,
     sent: OffsetAndEpoch,
     stored: OffsetAndEpoch,
     committed: Option<OffsetAndEpoch>,
     /// The event that paused the partition, and the position after it.
-    blocked: Option<(Event, OffsetAndEpoch)>,
+    blocked: Option<(Prepared, OffsetAndEpoch)>,
 }
 
 pub(super) struct Session<'a> {
@@ -132,13 +134,17 @@ impl<'a> Session<'a> {
         }
         cursor.is_valid = true;
         let next = cursor.read.past(at);
-        match record::read(message, topic, cursor.is_plain, self.shared) {
+        let mut item = record::read(message, topic, cursor.is_plain, self.shared);
+        if let (Item::Event(prepared), Some(end)) = (&mut item, cursor.end_at_restore) {
+            prepared.arrived_at = end.arrival(message);
+        }
+        match item {
             Item::Event(prepared) if self.shared.intake.is_blocked(&prepared) => {
                 tracing::warn!(
                     "Kafka, {topic}/{number}: paused at offset {} until a schedule's backlog has room",
                     at.offset
                 );
-                cursor.blocked = Some((prepared.event, next));
+                cursor.blocked = Some((prepared, next));
                 self.consumer.pause(&list([((topic.to_owned(), number), at)])?)?;
             }
             item => {
@@ -185,8 +191,9 @@ impl<'a> Session<'a> {
     fn unblock(&mut self) -> KafkaResult<()> {
         for (topic, cursors) in &mut self.cursors {
             for (&number, cursor) in cursors {
-                let Some((event, next)) = cursor.blocked.clone() else { continue };
-                let prepared = self.shared.intake.prepare(event);
+                let Some((blocked, next)) = cursor.blocked.clone() else { continue };
+                let mut prepared = self.shared.intake.prepare(blocked.event);
+                prepared.arrived_at = blocked.arrived_at;
                 if !self.shared.intake.is_blocked(&prepared) {
                     self.load.push(Item::Event(prepared));
                     cursor.read = next;

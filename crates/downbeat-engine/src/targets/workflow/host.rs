@@ -113,7 +113,7 @@ impl Host for RunHost<'_> {
             let trace = run.detail().and_then(|detail| detail.traceparent.clone()).filter(|_| !has_trace);
             request.headers.extend(trace.map(|trace| ("traceparent".into(), trace)));
         }
-        let exchange = turnstiles.connections.exchange(&url, &request, &node.settings);
+        let exchange = self.targets.connections.exchange(&url, &request, &node.settings);
         tokio::time::timeout(request.timeout, exchange).await.unwrap_or(Err(NoReply::Unanswered))
     }
 

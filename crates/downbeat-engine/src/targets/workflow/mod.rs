@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
+pub use self::connections::Connections;
 use self::host::RunHost;
 pub use self::turnstiles::Turnstiles;
 use super::{Attended, Failure, Targets, keep_output};
@@ -37,7 +38,7 @@ struct Document {
 }
 
 impl Targets {
-    pub(super) async fn run_workflow(&self, report: &mut Report, name: &str) -> Attended {
+    pub(super) async fn run_workflow(&self, report: &mut Report, name: &str, inherited: bool) -> Attended {
         let (revision, now) = (report.revision.clone(), self.node.clock.now());
         let (schedule, run) = (&revision.schedule, &mut report.run);
         let started_at = run.started_at.unwrap_or(now);
@@ -65,7 +66,7 @@ impl Targets {
             retry: if policies.retry.is_explicit { policies.retry } else { document.retry },
             overlap: policies.overlap,
             deadline: policies.timeout.map(|_| run.deadline(policies)),
-            starts_over: !is_new && state.is_none(),
+            starts_over: (inherited || !is_new) && state.is_none(),
             state,
         };
         run.events = None;

@@ -8,15 +8,12 @@ use rustc_hash::FxHashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use url::Url;
 
-use super::connections::Connections;
 use crate::settings::Settings;
 
 #[derive(Default)]
 pub struct Turnstiles {
     /// By `host:port`. One lasts for as long as a call is out or waiting.
     known: Mutex<FxHashMap<String, Weak<Semaphore>>>,
-    /// What a call goes out on, once it has passed.
-    pub(super) connections: Connections,
 }
 
 impl Turnstiles {

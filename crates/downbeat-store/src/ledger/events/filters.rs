@@ -89,6 +89,10 @@ impl Filters {
         !self.matcher.matches(event).is_empty()
     }
 
+    pub fn is_paused(&self, key: ScheduleKey) -> bool {
+        self.listener(key).is_some_and(|listener| listener.paused)
+    }
+
     pub(crate) fn listener(&self, key: ScheduleKey) -> Option<&Listener> {
         self.listeners.get(&key)
     }

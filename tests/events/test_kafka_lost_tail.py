@@ -122,15 +122,14 @@ def test_a_node_that_takes_over_finds_the_divergence_and_the_one_before_does_not
     expect_gaps(first, {topic: 1})
 
 
-def test_a_paused_partition_goes_on_where_the_logs_diverge(consume, kafka, receiver, write, store):
+def test_a_paused_partition_keeps_the_event_that_it_holds_and_goes_on(consume, kafka, receiver, write, store):
     [topic] = topics = new_topics(kafka, 1)
     receiver.on("/", Reply(503))
     node = consume(topics, "--max-pending", 3, *STAYS_IN_GROUP, store=store)
-    runs = write(topics, "a")
+    runs = write(topics, "abc")
     sizes = kafka.log_sizes(topic)
-    runs += write(topics, "bc")
     eventually(lambda: node.get("/api/v1/status")["node"]["backlog"] == 3, "a full backlog")
-    write(topics, "d")
+    runs += write(topics, "d")
     eventually(lambda: [at["paused"] for at in kafka_status(node)["partitions"]] == [True], "the pause")
 
     kafka.lose_tails(sizes)
@@ -139,7 +138,7 @@ def test_a_paused_partition_goes_on_where_the_logs_diverge(consume, kafka, recei
     receiver.on("/", Reply(204))
 
     expect(receiver, runs)
-    expect_gaps(node, {topic: 1})
+    expect_gaps(node, {topic: 3})
 
 
 def test_a_position_without_an_epoch_never_goes_back_to_the_earliest(consume, kafka, receiver, write, store):

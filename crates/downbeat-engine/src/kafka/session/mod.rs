@@ -158,6 +158,7 @@ impl<'a> Session<'a> {
             KafkaError::MessageConsumption(AutoOffsetReset) => {
                 // It is also how a lost tail is reported. The error does not name the partition, and librdkafka has
                 // stopped fetching it for good.
+                self.take_blocked();
                 self.flush();
                 let read = self.offsets(|cursor| Some(cursor.read));
                 self.shared.validate(&read, &self.ids)?;
@@ -174,6 +175,16 @@ impl<'a> Session<'a> {
             _ => return Err(explained.into()),
         }
         Ok(())
+    }
+
+    /// Takes the events that paused their partitions, full backlog or not, because Kafka may no longer have them.
+    fn take_blocked(&mut self) {
+        for cursor in self.cursors.values_mut().flat_map(BTreeMap::values_mut) {
+            if let Some((event, next)) = cursor.blocked.take() {
+                self.load.push(Item::Event(self.shared.intake.prepare(event)));
+                cursor.read = next;
+            }
+        }
     }
 
     fn recover(&mut self) {

@@ -45,7 +45,7 @@ pub struct Unreadable {
     pub body: Vec<u8>,
 }
 
-/// Records that Kafka no longer had. It is ignored if the position has left `from`, as another consumer got there first.
+/// Records that Kafka no longer had. It is ignored if another consumer has moved the position from `from`.
 #[derive(Clone, Debug)]
 pub struct Gap {
     pub origin: String,

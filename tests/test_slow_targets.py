@@ -44,6 +44,7 @@ def test_a_call_may_take_minutes_and_is_kept_alive(node, receiver, answer):
 
     eventually(has_keep_alive_timer, "keep-alive probes")
     assert "[default: 10m]" in node.cli("serve", "--help").stdout.partition("--request-timeout")[2].split("--")[0]
+    consistently(lambda: node.metric("downbeat_backlog_age_seconds") == 0, "a call not counting as a backlog")
     answer.set()
     assert ended(node, run_id)["attempts"] == 1
 
@@ -143,6 +144,17 @@ def test_the_next_run_does_not_overlap_the_call_of_a_cancelled_one(start_node, s
     answer.set()
     assert [ended(node, run_id)["state"] for run_id in (first, second)] == ["cancelled", "succeeded"]
     assert sends(receiver) == {first: 1, second: 1}
+
+
+def test_a_run_that_has_its_turn_is_cancelled_on_hold_too(start_node, store, receiver):
+    node = start_node(store=store)
+    node.apply(schedule("job", YEARLY, receiver.on("/", Reply(503)), overlap="skip"))
+    run_id = run_now(node, "job")
+    receiver.wait_for()
+    node.post("/api/v1/hold")
+    eventually(lambda: shown(node, run_id)["nextAttemptAt"] < node.get("/api/v1/status")["now"], "the run to be due")
+
+    assert node.cli("runs", "cancel", run_id).stdout == f"Cancelled {run_id}\n"
 
 
 def test_a_start_that_a_shutdown_cuts_off_is_unanswered(start_node, store, receiver, answer):

@@ -12,7 +12,7 @@ const FAILURES_KEPT: usize = 10;
 const MOST_UNANSWERED: u32 = 3;
 /// One empty answer proves nothing: the start may still be under way, and PostgreSQL hides rows that are locked.
 const FEWEST_LOOKS: u32 = 3;
-/// Looks are a half of the time since the first one apart, within these bounds.
+/// The pause between looks is half of the time since the first, within these bounds.
 const LOOK_SOONEST: Duration = Duration::from_millis(700);
 const LOOK_LATEST: Duration = Duration::from_secs(30);
 
@@ -33,7 +33,8 @@ impl Run {
     pub fn last_try(&self, policies: &Policies) -> Time {
         let has_to_end = self.stop.is_some() || policies.timeout.is_some();
         let is_pursued = has_to_end && (self.is_in_doubt() || self.workflow_id().is_some());
-        self.deadline(policies) + if is_pursued { policies.retry.max_age } else { Duration::ZERO }
+        let pursuit = if is_pursued { policies.retry.max_age } else { Duration::ZERO };
+        self.wait_ends().max(self.deadline(policies) + pursuit)
     }
 
     pub fn end(&mut self, state: RunState, reason: Option<&str>, now: Time) {

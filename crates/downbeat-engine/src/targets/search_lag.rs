@@ -12,7 +12,7 @@ use super::conductor_api::{ConductorApi, ConductorError};
 use crate::clock::NodeClock;
 
 /// An index can lag by 30 s. This is assumed while nothing is known, and a workflow that takes longer is overdue.
-const ASSUMED_LAG: Duration = Duration::from_secs(45);
+const ASSUMED_LAG: Duration = Duration::from_secs(35);
 /// A lag varies, so the longest that was seen counts this many times.
 const MARGIN: u32 = 2;
 const LONGEST_SEARCH: Duration = Duration::from_secs(120);

@@ -108,7 +108,13 @@ impl Backlog {
         }
         self.node.unfinished_runs.store(self.parcels.len(), SeqCst);
         let mut pause = self.asleep.peek().map_or(Duration::MAX, |Reverse((due, _))| due.since(now));
-        if !self.node.may_send() || self.node.on_hold.load(SeqCst) {
+        if !self.node.may_send() {
+            return Duration::MAX;
+        }
+        if self.node.on_hold.load(SeqCst) {
+            if let Some(endings) = self.stirred.take(ENDINGS_LANE) {
+                self.send_from(&endings, monotonic);
+            }
             return Duration::MAX;
         }
         for name in self.stirred.drain().collect::<Vec<_>>() {
@@ -193,8 +199,10 @@ impl Backlog {
     }
 
     fn enqueue(&mut self, stub: Stub, now: Time) {
+        // A hold stops time-outs, but a cancel still takes effect.
+        let may_expire = !self.node.on_hold.load(SeqCst);
         let Some(parcel) = self.waiting(stub) else { return };
-        let (name, class, deadline) = match parcel.deadline <= now || parcel.needs_no_target {
+        let (name, class, deadline) = match (may_expire && parcel.deadline <= now) || parcel.needs_no_target {
             true => (Arc::from(ENDINGS_LANE), Class::Live, Time::MAX),
             false => (parcel.lane.clone(), parcel.class, parcel.deadline),
         };

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use downbeat_core::Time;
 
 use super::Backlog;
-use crate::courier::parcel::Stub;
+use crate::courier::parcel::{Class, Parcel, Stage, Stub};
 
 /// Surveys take one part in so many of the time at most.
 const SURVEY_SHARE: u32 = 100;
@@ -34,7 +34,10 @@ impl Backlog {
             self.parcels.shrink_to_fit();
         }
         let metrics = &self.node.metrics;
-        let oldest = self.parcels.values().filter_map(|parcel| parcel.pending_since).min();
+        // A first call that takes minutes is the target at work, and no sign of a backlog.
+        let is_in_call = |parcel: &Parcel| matches!(parcel.stage, Stage::Out(_)) && parcel.class != Class::Again;
+        let oldest =
+            self.parcels.values().filter(|parcel| !is_in_call(parcel)).filter_map(|parcel| parcel.pending_since).min();
         metrics.backlog_age.set(oldest.map_or(0.0, |oldest| now.since(oldest).as_secs_f64()));
         metrics.backlog.set(self.lanes.values().map(|lane| lane.pending).sum::<usize>() as i64);
         metrics.open_breakers.set(self.lanes.values().filter(|lane| lane.breaker.is_open()).count() as i64);

@@ -51,7 +51,7 @@ pub fn find(sql: &mut Sql, given: Option<&Schema>) -> Result<Placement> {
         (None, None) => stays(0),
         (None, Some(other)) if named.is_some() && given.is_none() => refuse(format!(
             "the URL's search_path begins with {schema}, which holds no store, and leads on to another; give \
-                 --store-schema {schema} for a new store, or --store-schema {} for that one",
+             --store-schema {schema} for a new store, or --store-schema {} for that one",
             other.moved_to.unwrap_or(other.schema)
         )),
         // A path that begins with this schema asks for a store apart from any that it leads on to.

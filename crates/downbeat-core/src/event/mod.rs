@@ -157,8 +157,11 @@ impl Event {
             text.push('\0');
         }
         if self.kind() == kafka::WRAPPED_TYPE {
-            // Its id is an offset, which a topic that is created again uses again.
+            // Its id is an offset, which is used again by a new topic, or by a partition that lost its tail.
             text.extend([&*self.attribute("time").unwrap_or_default(), "\0"]);
+            if let Some(epoch) = self.attribute("leaderepoch") {
+                text.extend([&*epoch, "\0"]);
+            }
         }
         match &self.0.payload {
             Payload::None | Payload::Null => {}

@@ -257,10 +257,12 @@ fn a_trace_header_stands_in_for_a_missing_attribute() {
 
 #[test]
 fn a_plain_record_at_a_reused_offset_is_no_duplicate() {
-    let print = |millis| {
-        let record = Record { timestamp: Some(Time::from_millis(millis)), value: Some(b"1"), ..Record::default() };
+    let print = |millis, leader_epoch| {
+        let timestamp = Some(Time::from_millis(millis));
+        let record = Record { timestamp, leader_epoch, value: Some(b"1"), ..Record::default() };
         record.wrap(1000).unwrap().unwrap().fingerprint()
     };
-    assert_eq!(print(1), print(1));
-    assert_ne!(print(1), print(2));
+    assert_eq!(print(1, Some(0)), print(1, Some(0)));
+    assert_ne!(print(1, Some(0)), print(2, Some(0)));
+    assert_ne!(print(1, Some(0)), print(1, Some(1)));
 }

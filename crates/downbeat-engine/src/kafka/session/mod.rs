@@ -186,8 +186,8 @@ impl<'a> Session<'a> {
     /// Takes the events that paused their partitions, full backlog or not, because Kafka may no longer have them.
     fn take_blocked(&mut self) {
         for cursor in self.cursors.values_mut().flat_map(BTreeMap::values_mut) {
-            if let Some((event, next)) = cursor.blocked.take() {
-                self.load.push(Item::Event(self.shared.intake.prepare(event)));
+            if let Some((prepared, next)) = cursor.blocked.take() {
+                self.load.push(Item::Event(prepared));
                 cursor.read = next;
             }
         }

@@ -254,7 +254,8 @@ impl<'w, 'a> Saving<'w, 'a> {
         self.filters_changed |= revision.schedule.on.is_some();
         // Nothing is known of a definition that could no longer be read, so its one-off counts as accounted for.
         let mut is_new_one_off = is_new;
-        if self.work.accounts.contains_key(&key) {
+        let is_open = self.work.accounts.contains_key(&key);
+        if is_open {
             let old = self.work.replace_revision(revision.clone())?;
             is_new_one_off = old.schedule.one_off() != revision.schedule.one_off();
             self.filters_changed |= old.schedule.on.is_some();

@@ -16,7 +16,7 @@ on_both_stores!(
     shards_spread_evenly_and_as_few_as_possible_move,
     a_handover_is_not_downtime_but_a_death_is,
     a_handover_from_a_node_with_a_slow_clock_is_not_downtime,
-    a_run_in_flight_waits_for_its_old_holder_only_once,
+    a_run_in_flight_is_left_to_its_old_holder_until_that_is_gone,
     a_thawed_node_doubles_nothing,
     a_backlog_of_large_events_leaves_the_inbox_a_part_at_a_time,
     a_run_reported_twice_in_one_group_is_not_forgotten,
@@ -85,16 +85,19 @@ fn a_handover_from_a_node_with_a_slow_clock_is_not_downtime(world: World) {
     assert_eq!(tickets(&successor(&world, -10_000)), 3);
 }
 
-fn a_run_in_flight_waits_for_its_old_holder_only_once(world: World) {
-    let mut node = cluster(&world, 1).remove(0);
-    node.apply(&cron("job", "0 0 0 1 1 *", json!({})).to_string()).unwrap();
-    let in_flight = [node.ledger.run_now("test", "job").unwrap().number];
-    let (shards, due) = (node.share.keep.clone(), || world.database.sql("SELECT due_at FROM runs"));
-    node.ledger.release(&shards, &in_flight, Duration::from_secs(30)).unwrap();
-    assert_eq!(due(), [at("10:00:30").millis()]);
-    node.ledger.give_up(&in_flight).unwrap();
-    node.ledger.release(&shards, &in_flight, Duration::from_secs(30)).unwrap();
-    assert_eq!(due(), [at("10:00:00").millis()]);
+fn a_run_in_flight_is_left_to_its_old_holder_until_that_is_gone(world: World) {
+    let mut old = cluster(&world, 1).remove(0);
+    old.apply(&cron("job", "0 0 0 1 1 *", json!({})).to_string()).unwrap();
+    let in_flight = [old.ledger.run_now("test", "job").unwrap().number];
+    old.lease.prepare_to_leave();
+    old.ledger.release(&old.share.keep, &in_flight).unwrap();
+    old.keep_lease();
+    let mut heir = cluster(&world, 1).remove(0);
+    assert_eq!(heir.ledger.reclaim(&in_flight).unwrap(), in_flight);
+    old.lease.leave().unwrap();
+    assert!(heir.ledger.reclaim(&in_flight).unwrap().is_empty());
+    heir.absorb();
+    assert_eq!(heir.tickets[&in_flight[0]].run.sender(), None);
 }
 
 fn a_thawed_node_doubles_nothing(world: World) {

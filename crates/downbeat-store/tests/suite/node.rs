@@ -61,7 +61,7 @@ impl TestNode {
         self.tickets.retain(|_, ticket| is_kept(ticket.run.shard));
         self.ledger.hold(&share);
         if !share.surplus.is_empty() {
-            self.ledger.release(&share.surplus, &[], Duration::ZERO).unwrap();
+            self.ledger.release(&share.surplus, &[]).unwrap();
         }
         self.share = share;
     }

@@ -189,6 +189,19 @@ def test_what_a_shutdown_cut_off_goes_on_once_its_wait_is_over(start_node, recei
     assert list(sends(receiver).values()) == [2, 2]
 
 
+def test_a_workflow_that_a_shutdown_cut_off_waits_only_as_long_as_its_call_would_have(start_node, receiver, answer):
+    node = start_node("--drain", "1s", clock_offset=0)
+    node.apply(document("flow", None, do=[{"slow": call(receiver.on("/", Reply(until=answer), Reply()))}]))
+    run_id = run_now(node, "test.flow")
+    receiver.wait_for()
+
+    node.restart()
+    consistently(lambda: len(receiver.requests()) == 1, "the wait")
+    node.set_clock(61)
+
+    assert ended(node, run_id)["state"] == "succeeded"
+
+
 def start_long_calls(node, receiver, answer, **options):
     """Starts, and workflows that fork into a long call and a branch that reaches checkpoints. Returns the run ids."""
     url = receiver.on("/long", Reply(until=answer))

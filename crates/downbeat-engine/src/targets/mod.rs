@@ -19,7 +19,6 @@ use downbeat_core::run_id::RunId;
 use downbeat_core::schedule::Schedule;
 use downbeat_core::start::Start;
 use downbeat_core::{Invalid, Time};
-use downbeat_store::StoredRun;
 use downbeat_store::ledger::Report;
 use serde_json::value::RawValue;
 use tokio::runtime::Handle;
@@ -148,7 +147,7 @@ impl Targets {
             return Attended::Report(Health::Unknown);
         }
         if let Destination::Workflow(name) = destination {
-            return Box::pin(self.run_until_cut_off(report, name, inherited)).await;
+            return Box::pin(self.run_workflow(report, name, inherited)).await;
         }
         if run.state == RunState::Running {
             run.wait_until(Time::MAX, &schedule.policies);
@@ -170,26 +169,6 @@ impl Targets {
             keep_output(run, output);
             run.end(RunState::Succeeded, None, self.node.clock.now());
         }))
-    }
-
-    /// A workflow that has reached no checkpoint in the whole of a shutdown's wait is in a long call. It resumes from
-    /// its stored checkpoint, once that call has had time to end.
-    async fn run_until_cut_off(&self, report: &mut Report, name: &str, inherited: bool) -> Attended {
-        tokio::select! {
-            biased;
-            attended = self.run_workflow(report, name, inherited) => return attended,
-            () = self.node.cut_off() => {}
-        }
-        let number = report.run.id.number;
-        let Ok(mut found) = self.node.read(move |reader| reader.runs_by_number([number])).await else {
-            return Attended::StoreAway;
-        };
-        let Some(StoredRun { mut run, revision }) = found.pop().filter(|stored| !stored.run.state.has_ended()) else {
-            return Attended::Overtaken;
-        };
-        run.wait_out_call(self.node.settings.request_timeout, &revision.schedule.policies, self.node.clock.now());
-        *report = Report::new(run, revision);
-        Attended::Report(Health::Unknown)
     }
 
     /// Records a start that was sent at `sent_at`, and whose wait ended first.

@@ -29,9 +29,38 @@ pub struct RunHost<'a> {
     pub storing: tokio::sync::Mutex<bool>,
     /// Why the run fails, and the checkpoint that was not stored, once Kafka has refused one of its events.
     pub refused: Mutex<Option<(String, Checkpoint)>>,
+    /// When the wait of each call that is out ends.
+    pub calls_out: Mutex<Vec<Time>>,
+}
+
+/// Lists a call as out until it is dropped.
+struct CallOut<'a> {
+    calls_out: &'a Mutex<Vec<Time>>,
+    wait_ends: Time,
+}
+
+impl CallOut<'_> {
+    fn begin(calls_out: &Mutex<Vec<Time>>, wait_ends: Time) -> CallOut<'_> {
+        calls_out.lock().push(wait_ends);
+        CallOut { calls_out, wait_ends }
+    }
+}
+
+impl Drop for CallOut<'_> {
+    fn drop(&mut self) {
+        let mut calls_out = self.calls_out.lock();
+        if let Some(index) = calls_out.iter().position(|&wait_ends| wait_ends == self.wait_ends) {
+            calls_out.swap_remove(index);
+        }
+    }
 }
 
 impl RunHost<'_> {
+    /// When the last wait of the calls that are out ends.
+    pub fn waits_end(&self) -> Time {
+        self.calls_out.lock().iter().copied().max().unwrap_or_else(|| self.now())
+    }
+
     /// Keeps a run that is slow to reach its first checkpoint from looking pending. Returns only if the run is lost.
     pub async fn show_as_running(&self) -> Interrupted {
         tokio::time::sleep(SHOWN_AS_RUNNING_AFTER).await;
@@ -113,6 +142,7 @@ impl Host for RunHost<'_> {
             let trace = run.detail().and_then(|detail| detail.traceparent.clone()).filter(|_| !has_trace);
             request.headers.extend(trace.map(|trace| ("traceparent".into(), trace)));
         }
+        let _out = CallOut::begin(&self.calls_out, self.now() + request.timeout);
         let exchange = self.targets.connections.exchange(&url, &request, &node.settings);
         tokio::time::timeout(request.timeout, exchange).await.unwrap_or(Err(NoReply::Unanswered))
     }

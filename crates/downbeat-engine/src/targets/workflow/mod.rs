@@ -4,16 +4,18 @@ mod connections;
 mod host;
 mod turnstiles;
 
+use std::pin::pin;
 use std::sync::Arc;
 
+use downbeat_core::Time;
 use downbeat_core::definition::{self, Dialect, dialect_of};
 use downbeat_core::key::RevisionId;
 use downbeat_core::run::{Run, RunState, storable_reason};
 use downbeat_core::schedule::{Retry, Revision};
 use downbeat_core::start::Start;
 use downbeat_runner::{Checkpoint, Ending, Interrupted, Program, Step};
-use downbeat_store::Refusal;
 use downbeat_store::ledger::Report;
+use downbeat_store::{Refusal, StoredRun};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde_json::json;
@@ -76,6 +78,7 @@ impl Targets {
             run: Mutex::new(run.clone()),
             storing: is_new.into(),
             refused: Mutex::default(),
+            calls_out: Mutex::default(),
         };
         let running = async {
             let ending = downbeat_runner::run(&document.program, start, &host).await;
@@ -95,7 +98,19 @@ impl Targets {
                 Interrupted = host.show_as_running() => (Ending::Interrupted, None),
             }
         };
-        let ending = tokio::time::timeout(run.deadline(policies).since(now), running).await;
+        let ending = {
+            // Pinned here so that the calls are still out when their waits are read.
+            let running = pin!(tokio::time::timeout(run.deadline(policies).since(now), running));
+            tokio::select! {
+                biased;
+                ending = running => Ok(ending),
+                () = self.node.cut_off() => Err(host.waits_end()),
+            }
+        };
+        let ending = match ending {
+            Ok(ending) => ending,
+            Err(waits_end) => return self.resume_later(report, waits_end).await,
+        };
         *run = host.run.lock().clone();
         let now = self.node.clock.now();
         let Ok((ending, mut refusal)) = ending else {
@@ -129,6 +144,21 @@ impl Targets {
         }
         report.steps = as_json(&steps);
         report.emits = emits;
+        Attended::Report(Health::Unknown)
+    }
+
+    /// A shutdown has cut the workflow off. It resumes from its stored checkpoint, once its calls have had time to end.
+    async fn resume_later(&self, report: &mut Report, waits_end: Time) -> Attended {
+        let number = report.run.id.number;
+        let Ok(mut found) = self.node.read(move |reader| reader.runs_by_number([number])).await else {
+            return Attended::StoreAway;
+        };
+        let Some(StoredRun { mut run, revision }) = found.pop().filter(|stored| !stored.run.state.has_ended()) else {
+            return Attended::Overtaken;
+        };
+        let now = self.node.clock.now();
+        run.wait_out_call(waits_end.since(now), &revision.schedule.policies, now);
+        *report = Report::new(run, revision);
         Attended::Report(Health::Unknown)
     }
 

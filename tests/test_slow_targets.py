@@ -246,6 +246,27 @@ def test_a_node_that_leaves_does_not_have_its_long_calls_sent_again(start_node, 
     consistently(lambda: max(sends(receiver).values()) == 1, "each call being sent once", seconds=1)
 
 
+def test_a_node_that_leaves_passes_a_fork_on_only_when_all_its_calls_are_over(start_node, database, receiver, answer):
+    first, other = start_node("--drain", "2m", store=database), threading.Event()
+    short = [{"other": call(receiver.on("/other", Reply(until=other)))}, {"next": call(receiver.url + "/next")}]
+    branches = [{"long": call(receiver.on("/long", Reply(until=answer)))}, {"short": {"do": short}}]
+    first.apply(document("flow", None, do=[{"both": {"fork": {"branches": branches}}}]))
+    run_id = run_now(first, "test.flow")
+    receiver.wait_for(2)
+    second = start_node(store=database)
+    first.child.terminate()
+    eventually(lambda: second.metric("downbeat_shards_held") == 256, "the handover")
+
+    other.set()
+
+    eventually(lambda: shown(second, run_id)["steps"], "the checkpoint")
+    consistently(lambda: len(receiver.requests()) == 2, "no further call", seconds=2)
+    answer.set()
+    assert first.child.wait(60) == 0
+    assert ended(second, run_id)["state"] == "succeeded"
+    assert list(sends(receiver).values()) == [1, 1, 1]
+
+
 def test_long_calls_are_sent_again_at_once_if_their_node_dies_after_the_handover(
     start_node, database, receiver, answer
 ):

@@ -1,7 +1,7 @@
 //! What a workflow in the built-in runner reaches the world through: calls, secrets, emitted events and checkpoints.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use downbeat_core::event::Event;
@@ -9,6 +9,7 @@ use downbeat_core::run::{Run, storable_reason};
 use downbeat_core::schedule::Revision;
 use downbeat_core::{Time, own_event};
 use downbeat_runner::{Checkpoint, Host, Interrupted, NoReply, Request, Response, Secret, Step, WorkflowError};
+use downbeat_store::StoredRun;
 use downbeat_store::ledger::Report;
 use parking_lot::Mutex;
 
@@ -31,6 +32,8 @@ pub struct RunHost<'a> {
     pub refused: Mutex<Option<(String, Checkpoint)>>,
     /// When the wait of each call that is out ends.
     pub calls_out: Mutex<Vec<Time>>,
+    /// The node is leaving, and keeps the run only until the calls that are out are over.
+    pub is_passed_on: AtomicBool,
 }
 
 /// Lists a call as out until it is dropped.
@@ -78,13 +81,29 @@ impl RunHost<'_> {
         let mut run = self.run.lock().clone();
         run.due_at = Some(self.now());
         run.detail_mut().checkpoint = state;
+        let has_calls_out = !self.calls_out.lock().is_empty();
+        let copy = has_calls_out.then(|| run.clone());
         let report =
             Report { steps: as_json(steps), emits, continuing: true, ..Report::new(run, self.revision.clone()) };
         if !self.targets.node.mailbox.checkpoint(report).await.unwrap_or(false) {
-            return Err(Interrupted);
+            match copy {
+                Some(run) if self.targets.node.leaving.load(SeqCst) && self.was_stored(&run).await => {
+                    self.is_passed_on.store(true, SeqCst)
+                }
+                _ => return Err(Interrupted),
+            }
         }
         self.run.lock().version += 1;
         Ok(())
+    }
+
+    /// Tells a checkpoint that was stored, by a node that then passes the run on, from one that was refused.
+    async fn was_stored(&self, run: &Run) -> bool {
+        let number = run.id.number;
+        let found = self.targets.node.read(move |reader| reader.runs_by_number([number])).await;
+        found.unwrap_or_default().pop().is_some_and(|StoredRun { run: stored, .. }| {
+            (stored.version, stored.due_at) == (run.version + 1, run.due_at) && stored.sender().is_some()
+        })
     }
 
     /// Sends emitted events to the topic for them, if there is one, before the checkpoint that would stop them being
@@ -131,7 +150,12 @@ impl Host for RunHost<'_> {
         let url =
             request.url.parse().map_err(|error| NoReply::Lasting(format!("the endpoint is not a URL: {error}")))?;
         outbound.check(&url).map_err(|forbidden| NoReply::Lasting(forbidden.to_string()))?;
-        let _turn = turnstiles.pass(&url, &node.settings).await;
+        let turn = turnstiles.pass(&url, &node.settings).await;
+        if self.is_passed_on.load(SeqCst) {
+            // The next node makes this call.
+            drop(turn);
+            return std::future::pending().await;
+        }
         while !node.may_send() {
             tokio::time::sleep(REST).await;
         }

@@ -79,6 +79,7 @@ impl Targets {
             storing: is_new.into(),
             refused: Mutex::default(),
             calls_out: Mutex::default(),
+            is_passed_on: Default::default(),
         };
         let running = async {
             let ending = downbeat_runner::run(&document.program, start, &host).await;

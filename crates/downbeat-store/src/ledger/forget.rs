@@ -6,11 +6,13 @@ use std::collections::BTreeMap;
 use downbeat_core::Time;
 use downbeat_core::key::ScheduleKey;
 use downbeat_core::run::{Cause, Run, RunState};
+use downbeat_core::run_id::RunId;
 
 use super::work::Work;
 use crate::error::Result;
 use crate::sql::{Param, params};
 use crate::tables::run_states::{FAILED, UNFINISHED};
+use crate::tables::runs;
 
 struct DeletedRun {
     number: i64,
@@ -19,6 +21,9 @@ struct DeletedRun {
     cause: Cause,
     slot: Time,
     has_detail: bool,
+    salt: i64,
+    /// It was tried, and not for events.
+    took_slot: bool,
 }
 
 impl Work<'_> {
@@ -55,7 +60,8 @@ impl Work<'_> {
     ) -> Result<Vec<DeletedRun>> {
         let delete = format!(
             "DELETE FROM runs {{using rows}} WHERE id = $1 AND {condition} \
-            {{giving id, tracked, schedule, cause, scheduled_at, detail IS NOT NULL}}"
+            {{giving id, tracked, schedule, cause, scheduled_at, detail IS NOT NULL, salt, \
+            state + 0 <= {FAILED} AND events IS NULL}}"
         );
         let deleted = self.sql.bulk_query(&delete, rows, |row| {
             Ok(DeletedRun {
@@ -65,10 +71,15 @@ impl Work<'_> {
                 cause: row.get()?,
                 slot: row.get()?,
                 has_detail: row.get()?,
+                salt: row.get()?,
+                took_slot: row.get()?,
             })
         })?;
         let may_have_steps = deleted.iter().filter(|run| run.has_detail).map(|run| params![run.number]);
         self.sql.bulk("DELETE FROM steps {using rows} WHERE run = $1", may_have_steps)?;
+        let repeats = deleted.iter().filter(|run| run.took_slot && matches!(run.cause, Cause::Backfill | Cause::Retry));
+        let repeats = repeats.map(|run| ((run.schedule, run.slot), RunId { number: run.number, salt: run.salt }));
+        runs::mark_repeated(self.sql, &repeats.collect())?;
         let mut ranges: BTreeMap<ScheduleKey, (Time, Time)> = BTreeMap::new();
         for &DeletedRun { schedule, slot, .. } in deleted.iter().filter(|run| run.cause.is_slot()) {
             let (from, to) = ranges.entry(schedule).or_insert((slot, slot));

@@ -13,7 +13,7 @@ use super::{Ledger, Mode};
 use crate::error::{Refusal, Result};
 use crate::sql::params;
 use crate::tables::run_states::FAILED;
-use crate::tables::runs::{self, StoredRun};
+use crate::tables::runs::{self, Repeats, StoredRun};
 
 /// A target's word that a run has ended.
 #[derive(Clone, Debug)]
@@ -26,9 +26,6 @@ pub struct Completion {
 
 /// One result for each run asked about, unless the store failed.
 type Each<T> = Result<Vec<Result<T, Refusal>>, Refusal>;
-
-/// For a schedule and a slot, the latest run that was made for it again.
-type Repeats = BTreeMap<(ScheduleKey, Time), RunId>;
 
 impl Ledger {
     /// A callback may come before the start's own reply, and the first ending wins. Saying the same again is no error.

@@ -1,13 +1,15 @@
 //! The `runs` table.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use downbeat_core::Time;
 use downbeat_core::key::ScheduleKey;
 use downbeat_core::run::Run;
 use downbeat_core::run_id::RunId;
 use downbeat_core::schedule::Revision;
 
-use super::run_states::UNFINISHED;
+use super::run_states::{FAILED, UNFINISHED};
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::sql::{Param, Row, Sql, params};
@@ -141,4 +143,26 @@ fn advance_if(sql: &mut Sql, runs: Vec<&Run>, condition: &str) -> Result<Vec<(i6
 pub fn store_detail<'a>(sql: &mut Sql, runs: impl IntoIterator<Item = &'a Run>) -> Result<()> {
     let rows = runs.into_iter().map(|run| params![run.id.number, detail(run), run.stop.as_deref()]);
     sql.bulk("UPDATE runs SET detail = $2, stop = $3 {from rows} WHERE id = $1", rows)
+}
+
+/// For a schedule and a slot, a run that was made for it again.
+pub type Repeats = BTreeMap<(ScheduleKey, Time), RunId>;
+
+/// Marks the earlier runs of these slots that did not succeed as retried, since they may outlast their repeats.
+pub fn mark_repeated(sql: &mut Sql, repeats: &Repeats) -> Result<()> {
+    let mut spans: BTreeMap<ScheduleKey, (Time, Time)> = BTreeMap::new();
+    for &(key, slot) in repeats.keys() {
+        spans.entry(key).or_insert((slot, slot)).1 = slot;
+    }
+    let select = format!(
+        "SELECT {COLUMNS} FROM runs r {{and rows}} WHERE r.schedule = $1 AND r.scheduled_at BETWEEN $2 AND $3 \
+         AND r.state + 0 >= {FAILED} AND r.events IS NULL"
+    );
+    let mut earlier =
+        sql.bulk_query(&select, spans.into_iter().map(|(key, (from, to))| params![key, from, to]), read)?;
+    earlier.retain_mut(|run| {
+        let repeat = repeats.get(&(run.schedule, run.scheduled_at)).filter(|&&repeat| repeat > run.id);
+        repeat.is_some_and(|&repeat| *run.detail_mut().retried_as.get_or_insert(repeat) == repeat)
+    });
+    store_detail(sql, &earlier)
 }

@@ -1,0 +1,29 @@
+"""Pruning, holds, deletes and restarts neither lose a run nor repeat one."""
+
+import json
+
+from harness import Reply, consistently, document, eventually, schedule
+from harness.flows import call, ended, run_now
+
+YEARLY = "0 0 0 1 1 *"
+
+
+def backfill(node, name, first_year, last_year, *options):
+    span = ("--from", f"{first_year}-01-01T00:00:00Z", "--to", f"{last_year}-01-01T00:00:00Z")
+    return node.cli("schedule", "backfill", name, *span, *options).stdout
+
+
+def test_a_slot_that_was_run_again_is_not_retried_once_that_run_is_pruned(start_node, store, receiver):
+    node = start_node("--history-per-schedule", "3", store=store)
+    node.apply(schedule("job", YEARLY, receiver.on("/", Reply(400), Reply(400), Reply())))
+    backfill(node, "job", 2000, 2001)
+    untouched, repeated = (run["id"] for run in node.wait_for_runs("job", "failed", 2))
+    backfill(node, "job", 2000, 2000, "--rerun")
+    [repeat] = node.wait_for_runs("job")
+    backfill(node, "job", 2002, 2020)
+    eventually(lambda: node.http.get(f"/api/v1/runs/{repeat['id']}").status_code == 404, "the pruning")
+
+    refusal = node.http.post(f"/api/v1/runs/{repeated}/retry")
+
+    assert refusal.status_code == 409 and repeat["id"] in refusal.text
+    assert node.post(f"/api/v1/runs/{untouched}/retry")["retryOf"] == untouched

@@ -27,3 +27,25 @@ def test_a_slot_that_was_run_again_is_not_retried_once_that_run_is_pruned(start_
 
     assert refusal.status_code == 409 and repeat["id"] in refusal.text
     assert node.post(f"/api/v1/runs/{untouched}/retry")["retryOf"] == untouched
+
+
+def test_a_hold_does_not_use_up_the_time_of_runs_that_have_been_tried(start_node, store, receiver):
+    node, url = start_node(store=store), receiver.on("/", Reply(503))
+    ask, aged, timed = [{"ask": call(url)}], {"retry": {"maxAge": "PT6S"}}, {"timeout": "PT6S"}
+    definitions = [
+        document("aged", None, url, **aged),
+        document("timed", None, url, **timed),
+        document("aged-flow", None, do=ask, **aged),
+        document("timed-flow", None, do=ask, retry={"attempts": 50}, **timed),
+        document("own-flow", None, do=ask, retry={"attempts": 50}) | {"timeout": {"after": "PT6S"}},
+    ]
+    node.apply(*definitions)
+    runs = [run_now(node, f"test.{definition['document']['name']}") for definition in definitions]
+    eventually(lambda: all(run["reason"] for run in node.runs()), "a failed attempt at each")
+    node.cli("hold")
+    consistently(lambda: not any(run["endedAt"] for run in node.runs()), "the hold", seconds=7)
+    receiver.on("/", Reply())
+
+    node.cli("release")
+
+    assert [(run["state"], run["reason"]) for run in (ended(node, id) for id in runs)] == [("succeeded", None)] * 5

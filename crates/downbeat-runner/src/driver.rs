@@ -57,7 +57,7 @@ pub async fn run(program: &Program, start: Start, host: &impl Host) -> Ending {
 }
 
 fn prepare(program: &Program, start: &Start, host: &impl Host) -> Fallible<(Vault, Datum, State)> {
-    let state = match &start.state {
+    let mut state = match &start.state {
         Some(stored) => state::load(stored, &program.fingerprint)?,
         None => {
             let tag =
@@ -65,6 +65,9 @@ fn prepare(program: &Program, start: &Start, host: &impl Host) -> Fallible<(Vaul
             State { ledger: Ledger { tag, ..Ledger::default() }, context: Datum::Null, root: None }
         }
     };
+    if let Some((root, held)) = state.root.as_mut().zip(start.held) {
+        root.discount(held);
+    }
     let vault = Vault::open(&program.secrets, &state.ledger.tag, start.state.is_some(), host)?;
     let input =
         Datum::parse(&start.input).map_err(|error| Standard::Validation.error(format_args!("the input is {error}")))?;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use downbeat_core::Time;
+use downbeat_core::run::Held;
 use downbeat_core::schedule::{Overlap, Retry};
 use serde_json::Value;
 
@@ -101,6 +102,8 @@ pub struct Start {
     pub starts_over: bool,
     /// From the last checkpoint.
     pub state: Option<String>,
+    /// A span since then that counts against none of its time limits.
+    pub held: Option<Held>,
 }
 
 /// The caller stores an ending in one transaction, with the steps and events that no checkpoint has carried yet.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{FailedAttempt, Run, RunState, Unanswered, storable_reason};
+use super::{FailedAttempt, Held, Run, RunState, Unanswered, storable_reason};
 use crate::Time;
 use crate::schedule::{Policies, Schedule};
 
@@ -28,6 +28,18 @@ impl Run {
     pub fn discount_wait(&mut self, until: Time) {
         if self.is_untried() && self.released_at() < until {
             self.detail_mut().released_at = Some(until);
+        }
+    }
+
+    /// The same for a run that has been tried, and whose next step a hold put off until `released_at`.
+    pub fn discount_hold(&mut self, released_at: Time) {
+        let Some(due) = self.due_at.filter(|&due| due < released_at && self.stop.is_none()) else { return };
+        let (length, counted_from) = (released_at.since(due), self.released_at());
+        self.due_at = Some(released_at);
+        let detail = self.detail_mut();
+        detail.released_at = Some(counted_from + length);
+        if detail.checkpoint.is_some() {
+            detail.held.get_or_insert(Held { from: due, until: released_at }).until = released_at;
         }
     }
 

@@ -166,8 +166,18 @@ pub struct Detail {
     pub program: Option<RevisionId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<String>,
+    /// The time limits in the checkpoint have yet to allow for this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<Held>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<Box<RawValue>>,
+}
+
+/// From when a workflow was due to go on, until the end of the hold that kept it waiting.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Held {
+    pub from: Time,
+    pub until: Time,
 }
 
 /// Starts that were written, and whose wait ran out or was cut off by a shutdown. The times are the latest one's.

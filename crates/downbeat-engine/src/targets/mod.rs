@@ -126,10 +126,16 @@ impl Targets {
         let (schedule, run) = (&revision.schedule, &mut report.run);
         let destination = self.destination(schedule);
         let was_overdue = run.deadline(&schedule.policies) <= now;
-        if run.is_paced() {
+        let released_at = Time::from_millis(self.node.released_at.load(SeqCst));
+        if run.is_paced() && run.is_untried() {
             run.discount_wait(now);
-        } else if run.is_untried() {
-            run.discount_wait(Time::from_millis(self.node.released_at.load(SeqCst)));
+        } else {
+            if run.is_untried() {
+                run.discount_wait(released_at);
+            } else if run.state == RunState::Pending || matches!(destination, Destination::Workflow(_)) {
+                // What another target has started goes on during a hold, so its time counts.
+                run.discount_hold(released_at);
+            }
             if was_overdue && now < run.deadline(&schedule.policies) {
                 // It came here to be ended, past its target's limits, and now has to queue for them.
                 if inherited && matches!(destination, Destination::Conductor(..)) {
@@ -137,7 +143,9 @@ impl Targets {
                 }
                 return Attended::Report(Health::Unknown);
             }
-            self.node.metrics.lateness.observe(now.since(run.due_at.unwrap_or(now)).as_secs_f64());
+            if run.is_untried() {
+                self.node.metrics.lateness.observe(now.since(run.due_at.unwrap_or(now)).as_secs_f64());
+            }
         }
         if let (Destination::Conductor(name, version), Some(api)) = (destination, &self.conductor) {
             let workflow = conductor::Workflow { targets: self, api, schedule, name, version };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use downbeat_core::Time;
 use downbeat_core::expr::Datum;
+use downbeat_core::run::Held;
 use futures::channel::oneshot;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -157,6 +158,33 @@ impl<'a> Awaited<'a> {
 }
 
 impl Frame {
+    /// Puts off the time limits that had not come when the hold began to keep the run waiting.
+    pub fn discount(&mut self, held: Held) {
+        let put_off = |limit: &mut Time| {
+            if *limit > held.from {
+                *limit = *limit + held.until.since(held.from);
+            }
+        };
+        self.deadline.iter_mut().for_each(put_off);
+        if let Progress::Try(Trial { stage: Stage::Trying { deadline: Some(of_attempt) }, .. }) = &mut self.progress {
+            put_off(of_attempt);
+        }
+        match &mut self.progress {
+            Progress::Instant | Progress::Wait(_) => {}
+            Progress::Call(calling) => calling.retrying.iter_mut().for_each(|retrying| put_off(&mut retrying.until)),
+            Progress::List(cursor) | Progress::For(Loop { cursor, .. }) | Progress::Try(Trial { cursor, .. }) => {
+                cursor.current.iter_mut().for_each(|frame| frame.discount(held));
+            }
+            Progress::Fork(branches) => {
+                for branch in branches {
+                    if let Branch::Running(Some(frame)) = branch {
+                        frame.discount(held);
+                    }
+                }
+            }
+        }
+    }
+
     fn note_awaited<'a>(&'a self, awaited: &mut Awaited<'a>) {
         let (mut wake, mut deadline) = (None, None);
         match &self.progress {

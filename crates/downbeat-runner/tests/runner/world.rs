@@ -91,6 +91,7 @@ pub fn start(input: &Value, state: Option<String>) -> Start {
         overlap: Overlap::Allow,
         deadline: None,
         starts_over: false,
+        held: None,
         state,
     }
 }

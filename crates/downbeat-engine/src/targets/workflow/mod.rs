@@ -70,6 +70,7 @@ impl Targets {
             deadline: policies.timeout.map(|_| run.deadline(policies)),
             starts_over: (inherited || !is_new) && state.is_none(),
             state,
+            held: run.detail_mut().held.take(),
         };
         run.events = None;
         let host = RunHost {

@@ -202,6 +202,26 @@ def test_a_workflow_that_a_shutdown_cut_off_waits_only_as_long_as_its_call_would
     assert ended(node, run_id)["state"] == "succeeded"
 
 
+def test_a_call_that_a_shutdown_cuts_off_is_sent_again_only_if_runs_may_overlap(start_node, store, receiver, answer):
+    def flow(name, **options):
+        slow = call(receiver.on(f"/{name}", Reply(until=answer), Reply())) | {"timeout": {"after": "PT8S"}}
+        node.apply(document(name, None, do=[{"slow": slow}], **options))
+        return run_now(node, f"test.{name}")
+
+    node = start_node("--drain", "1s", store=store)
+    runs = [flow("skip", overlap="skip"), flow("once", retry={"attempts": 1}), flow("allow")]
+    receiver.wait_for(3)
+
+    node.restart()
+
+    assert all("shut down" in shown(node, run_id)["reason"] for run_id in runs)
+    *failed, repeated = (ended(node, run_id) for run_id in runs)
+    assert [(run["state"], run["reason"].endswith("it may have run")) for run in failed] == [("failed", True)] * 2
+    assert (repeated["state"], repeated["attempts"]) == ("succeeded", 2)
+    assert "shut down" in repeated["failedAttempts"][0]["reason"]
+    assert [len(receiver.requests(path)) for path in ("/skip", "/once", "/allow")] == [1, 1, 2]
+
+
 def start_long_calls(node, receiver, answer, **options):
     """Starts, and workflows that fork into a long call and a branch that reaches checkpoints. Returns the run ids."""
     url = receiver.on("/long", Reply(until=answer))

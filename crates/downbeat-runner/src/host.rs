@@ -36,6 +36,8 @@ pub struct Request {
     pub max_reply_bytes: usize,
     /// Which attempt at its call it belongs to, from 1.
     pub attempt: u32,
+    /// It is the call itself, and does not fetch a token or an OpenAPI document for it.
+    pub is_call: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{FailedAttempt, Held, Run, RunState, Unanswered, storable_reason};
 use crate::Time;
-use crate::schedule::{Policies, Schedule};
+use crate::schedule::{Policies, Retry, Schedule};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
@@ -115,10 +115,32 @@ impl Run {
         self.due_at = Some(wake.min(self.deadline(policies)));
     }
 
-    /// A shutdown cut off a call of its workflow, which may go on for `call`. The workflow resumes after that, but
-    /// keeps half of the time that it has left.
-    pub fn wait_out_call(&mut self, call: Duration, policies: &Policies, now: Time) {
-        self.wait_until(now + call.min(self.deadline(policies).since(now) / 2), policies);
+    /// A shutdown cut off a call of its workflow, whose wait would have gone on until `wait_ends`. If the call may
+    /// be sent again, the workflow keeps half of the time that it has left.
+    pub fn wait_out_call(&mut self, started_at: Time, wait_ends: Time, schedule: &Schedule, now: Time) {
+        const CUT_OFF: &str = "a call had no answer before Downbeat shut down";
+        self.state = RunState::Running;
+        self.started_at.get_or_insert(started_at);
+        let left = self.deadline(&schedule.policies).since(now);
+        let wait_ends = wait_ends.min(now + if schedule.is_exclusive() { left } else { left / 2 });
+        // A workflow's attempt is counted when it begins.
+        self.attempts = self.attempts.saturating_sub(1);
+        self.leave_unanswered(CUT_OFF, started_at, wait_ends, now);
+        self.due_at = Some(wait_ends);
+        self.reason = Some(format!("{CUT_OFF}, and has until {wait_ends} to end"));
+    }
+
+    /// Fails a workflow whose call was cut off, unless the call may be sent again. Returns whether the workflow goes on.
+    pub fn go_on_after_cut_off(&mut self, schedule: &Schedule, retry: Retry, now: Time) -> bool {
+        let Some(Unanswered { count, .. }) = self.unanswered() else { return true };
+        if self.is_silent(schedule) || retry.attempts.is_some_and(|limit| count >= limit) {
+            self.stop_trying(now);
+            return false;
+        }
+        self.attempts += 1;
+        self.reason = None;
+        self.forget_doubts();
+        true
     }
 
     /// A start failed for good.
@@ -156,10 +178,8 @@ impl Run {
 
     /// Whether it has yet to start, and is not to be sent any more.
     pub fn is_past_sending(&self, schedule: &Schedule) -> bool {
-        let most_unanswered = if schedule.is_exclusive() { 1 } else { MOST_UNANSWERED };
-        let is_silent = self.unanswered().is_some_and(|unanswered| unanswered.count >= most_unanswered);
         self.state == RunState::Pending
-            && (self.stop.is_some() || is_silent || !self.has_attempts_left(&schedule.policies))
+            && (self.stop.is_some() || self.is_silent(schedule) || !self.has_attempts_left(&schedule.policies))
     }
 
     /// Ends a due run, or sets it waiting, if its target is not to get it now. Returns whether it did.
@@ -217,6 +237,12 @@ impl Run {
         detail.first_look_at = detail.in_doubt.then_some(first);
         let pause = (now.since(first) / 2).min(enough_at.since(now)).clamp(LOOK_SOONEST, LOOK_LATEST);
         self.due_at = Some(if self.is_in_doubt() { now + pause } else { now });
+    }
+
+    /// Whether it has gone unanswered as often as it may.
+    fn is_silent(&self, schedule: &Schedule) -> bool {
+        let most_unanswered = if schedule.is_exclusive() { 1 } else { MOST_UNANSWERED };
+        self.unanswered().is_some_and(|unanswered| unanswered.count >= most_unanswered)
     }
 
     fn wait_ends(&self) -> Time {

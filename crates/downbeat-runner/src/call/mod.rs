@@ -134,6 +134,7 @@ impl<H: Host> Line<'_, H> {
             timeout: self.timeout,
             max_reply_bytes: limits::REPLY_BYTES,
             attempt: self.attempt,
+            is_call: draft.is_call,
         };
         let (broken, at_once) = (Standard::Communication(500), Passing::Failed { retry_after: Duration::ZERO });
         let (kind, cause, passing) = match self.host.http(request).await {

@@ -59,9 +59,9 @@ impl Drop for CallOut<'_> {
 }
 
 impl RunHost<'_> {
-    /// When the last wait of the calls that are out ends.
-    pub fn waits_end(&self) -> Time {
-        self.calls_out.lock().iter().copied().max().unwrap_or_else(|| self.now())
+    /// When the last wait of the calls that are out ends, if there are any.
+    pub fn waits_end(&self) -> Option<Time> {
+        self.calls_out.lock().iter().copied().max()
     }
 
     /// Keeps a run that is slow to reach its first checkpoint from looking pending. Returns only if the run is lost.
@@ -166,7 +166,7 @@ impl Host for RunHost<'_> {
             let trace = run.detail().and_then(|detail| detail.traceparent.clone()).filter(|_| !has_trace);
             request.headers.extend(trace.map(|trace| ("traceparent".into(), trace)));
         }
-        let _out = CallOut::begin(&self.calls_out, self.now() + request.timeout);
+        let _out = request.is_call.then(|| CallOut::begin(&self.calls_out, self.now() + request.timeout));
         let exchange = self.targets.connections.exchange(&url, &request, &node.settings);
         tokio::time::timeout(request.timeout, exchange).await.unwrap_or(Err(NoReply::Unanswered))
     }

@@ -55,6 +55,10 @@ impl Targets {
                 return Attended::Report(self.conclude(run, schedule, now, Err(Failure::lasting(reason)), |_, ()| {}));
             }
         };
+        let retry = if schedule.policies.retry.is_explicit { schedule.policies.retry } else { document.retry };
+        if !run.go_on_after_cut_off(schedule, retry, now) {
+            return Attended::Report(Health::Unknown);
+        }
         let is_new = run.state == RunState::Pending;
         if is_new {
             self.conclude(run, schedule, now, Ok(()), |_, ()| {});
@@ -65,7 +69,7 @@ impl Targets {
             input,
             started_at,
             metadata: json!({ "schedule": schedule.name, "trigger": run.cause, "scheduledAt": run.scheduled_at }),
-            retry: if policies.retry.is_explicit { policies.retry } else { document.retry },
+            retry,
             overlap: policies.overlap,
             deadline: policies.timeout.map(|_| run.deadline(policies)),
             starts_over: (inherited || !is_new) && state.is_none(),
@@ -111,7 +115,7 @@ impl Targets {
         };
         let ending = match ending {
             Ok(ending) => ending,
-            Err(waits_end) => return self.resume_later(report, waits_end).await,
+            Err(waits_end) => return self.put_back(report, waits_end).await,
         };
         *run = host.run.lock().clone();
         let now = self.node.clock.now();
@@ -149,8 +153,9 @@ impl Targets {
         Attended::Report(Health::Unknown)
     }
 
-    /// A shutdown has cut the workflow off. It resumes from its stored checkpoint, once its calls have had time to end.
-    async fn resume_later(&self, report: &mut Report, waits_end: Time) -> Attended {
+    /// A shutdown has cut the workflow off. It goes back to its stored checkpoint, and its calls get time to end.
+    async fn put_back(&self, report: &mut Report, waits_end: Option<Time>) -> Attended {
+        let Some(waits_end) = waits_end else { return Attended::Overtaken };
         let number = report.run.id.number;
         let Ok(mut found) = self.node.read(move |reader| reader.runs_by_number([number])).await else {
             return Attended::StoreAway;
@@ -159,7 +164,9 @@ impl Targets {
             return Attended::Overtaken;
         };
         let now = self.node.clock.now();
-        run.wait_out_call(waits_end.since(now), &revision.schedule.policies, now);
+        run.attempts = run.attempts.max(report.run.attempts);
+        run.detail_mut().program = report.run.detail().and_then(|detail| detail.program);
+        run.wait_out_call(report.run.started_at.unwrap_or(now), waits_end, &revision.schedule, now);
         *report = Report::new(run, revision);
         Attended::Report(Health::Unknown)
     }

@@ -1,6 +1,6 @@
 """Pruning, holds, deletes and restarts neither lose a run nor repeat one."""
 
-import json
+import threading
 
 from harness import Reply, consistently, document, eventually, schedule
 from harness.flows import call, ended, run_now
@@ -49,3 +49,20 @@ def test_a_hold_does_not_use_up_the_time_of_runs_that_have_been_tried(start_node
     node.cli("release")
 
     assert [(run["state"], run["reason"]) for run in (ended(node, id) for id in runs)] == [("succeeded", None)] * 5
+
+
+def test_a_delete_ends_the_retries_of_a_workflow_and_says_what_goes_on(start_node, store, receiver):
+    node, answer = start_node(store=store), threading.Event()
+    replies = {"resting": Reply(503, headers={"Retry-After": "600"}), "calling": Reply(503, until=answer)}
+    for name, reply in replies.items():
+        node.apply(document(name, None, do=[{"ask": call(receiver.on(f"/{name}", reply))}], retry={"maxAge": "PT1H"}))
+    runs = [run_now(node, f"test.{name}") for name in replies]
+    eventually(lambda: node.get(f"/api/v1/runs/{runs[0]}").get("wakesAt"), "the back-off")
+    node.wait_for_runs("test.calling", "running")
+
+    resting, calling = node.cli("schedule", "delete", "test.resting", "test.calling").stdout.splitlines()
+    answer.set()
+
+    assert resting == "Deleted test.resting." and "1 run under way will go on" in calling
+    assert [ended(node, run_id)["reason"] for run_id in runs] == ["its schedule was deleted"] * 2
+    assert len(receiver.requests()) == 2

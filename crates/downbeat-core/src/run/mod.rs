@@ -16,6 +16,7 @@ use crate::schedule::Revision;
 use crate::{Invalid, Time};
 
 const LONGEST_REASON: usize = 999;
+pub const SCHEDULE_DELETED: &str = "its schedule was deleted";
 
 /// The discriminants are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
@@ -270,6 +271,11 @@ impl Run {
     pub fn wakes_at(&self, now: Time) -> Option<Time> {
         self.detail()?.checkpoint.as_ref()?;
         self.due_at.filter(|&due| due > now)
+    }
+
+    /// Whether it has yet to start, or is a workflow that has been put aside to try a call again.
+    pub fn awaits_attempt(&self, now: Time) -> bool {
+        self.state == RunState::Pending || (self.reason.is_some() && self.wakes_at(now).is_some())
     }
 
     pub fn is_in_doubt(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use downbeat_core::definition::Parsed;
 use downbeat_core::key::ScheduleKey;
-use downbeat_core::run::RunState;
+use downbeat_core::run::SCHEDULE_DELETED;
 use rustc_hash::FxHashSet;
 
 use super::work::Work;
@@ -24,7 +24,7 @@ impl Ledger {
 }
 
 impl Work<'_> {
-    /// Cancels the schedule's pending runs. Its history stays until it is pruned, and its waiting events are dropped.
+    /// Cancels the runs that await an attempt. Its history stays until it is pruned, and its waiting events are dropped.
     fn delete(&mut self, actor: &str, name: &str, key: ScheduleKey) -> Result<()> {
         self.open([key])?;
         if self.accounts.contains_key(&key) {
@@ -45,8 +45,8 @@ impl Work<'_> {
             let mut page = runs::open_of(self.sql, key, after, RUNS_PER_PAGE)?;
             let Some(last) = page.last() else { break };
             after = last.id.number;
-            page.retain(|run| run.state == RunState::Pending);
-            self.cancel(page, |_| "its schedule was deleted".into())?;
+            page.retain(|run| run.awaits_attempt(self.now));
+            self.cancel(page, |_| SCHEDULE_DELETED.into())?;
         }
         let revisions = self.sql.column("DELETE FROM schedules WHERE key = $1 RETURNING revision", &params![key])?;
         self.retire(&revisions)?;

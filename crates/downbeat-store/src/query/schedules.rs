@@ -2,7 +2,7 @@
 
 use downbeat_core::Time;
 use downbeat_core::calendar::Calendar;
-use downbeat_core::key::RevisionId;
+use downbeat_core::key::{RevisionId, ScheduleKey};
 
 use super::Reader;
 use crate::error::Result;
@@ -34,6 +34,10 @@ impl Reader<'_> {
             "SELECT s.revision FROM names n JOIN schedules s ON s.key = n.schedule WHERE n.name = $1",
             &params![name],
         )
+    }
+
+    pub fn was_deleted(&mut self, key: ScheduleKey) -> Result<bool> {
+        Ok(self.sql.value::<ScheduleKey>("SELECT key FROM schedules WHERE key = $1", &params![key])?.is_none())
     }
 
     pub fn definition_json(&mut self, revision: RevisionId) -> Result<Option<String>> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use downbeat_core::Time;
 use downbeat_core::definition::{self, Dialect, dialect_of};
 use downbeat_core::key::RevisionId;
-use downbeat_core::run::{Run, RunState, storable_reason};
+use downbeat_core::run::{Run, RunState, SCHEDULE_DELETED, storable_reason};
 use downbeat_core::schedule::{Retry, Revision};
 use downbeat_core::start::Start;
 use downbeat_runner::{Checkpoint, Ending, Interrupted, Program, Step};
@@ -142,6 +142,10 @@ impl Targets {
                 run.detail_mut().checkpoint = Some(state);
                 run.reason = reason.as_deref().map(storable_reason);
                 run.wait_until(until, policies);
+                let key = run.schedule;
+                if reason.is_some() && self.node.read(move |reader| reader.was_deleted(key)).await.unwrap_or(false) {
+                    run.end(RunState::Cancelled, Some(SCHEDULE_DELETED), now);
+                }
                 (steps, emits)
             }
         };

@@ -7,13 +7,14 @@ mod save;
 mod search;
 
 use anyhow::{Result, bail};
+use downbeat_core::run::RunState;
 use reqwest::Method;
 use serde_json::json;
 
 use super::exit::for_each;
 use super::listing::print_result;
 use super::{arguments::now, runs};
-use crate::api::views::{PauseRequest, ResumeRequest, RunView, ScheduleView};
+use crate::api::views::{PauseRequest, ResumeRequest, RunQuery, RunView, ScheduleView};
 use crate::client::Client;
 use crate::terminal::{self, words};
 
@@ -112,7 +113,18 @@ async fn delete(client: &Client, names: &[String], yes: bool) -> Result<()> {
     }
     for_each(names, async |name| {
         client.call(Method::DELETE, &["schedules", name]).await?;
-        print_result(client, &json!({"name": name, "deleted": true}), format!("Deleted {name}."));
+        let query = RunQuery { schedule: Some(name.clone()), state: Some(RunState::Running), ..RunQuery::default() };
+        let mut running = 0;
+        client.pages(&["runs"], &query, usize::MAX, |runs: Vec<RunView>| running += runs.len()).await?;
+        let rest = match running {
+            0 => String::new(),
+            _ => format!(
+                " {} under way will go on; to stop that, run `downbeat runs cancel --state running --schedule {}`.",
+                words::counted(running, "run"),
+                words::shell_word(name)
+            ),
+        };
+        print_result(client, &json!({"name": name, "deleted": true}), format!("Deleted {name}.{rest}"));
         Ok(())
     })
     .await

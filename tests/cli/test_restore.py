@@ -2,8 +2,28 @@
 
 import json
 
+import pytest
+
 from harness import cloud_event, consistently, document, downbeat, eventually, schedule
-from harness.flows import on_all, replay_path, set_aside, started
+from harness.flows import on_all, on_one, replay_path, set_aside, started
+
+
+@pytest.fixture
+def restore(start_node, tmp_path, request):
+    """Backs a node's store up, and gives a released node on a store of the same kind that is made from the backup."""
+
+    def restored(node):
+        store = backup = tmp_path / "backup.db"
+        downbeat("backup", backup, "--store", node.store)
+        node.terminate()
+        if node.store.startswith("postgres"):
+            store = request.getfixturevalue("postgres").create_database()
+            downbeat("migrate", "--from", backup, "--to", store)
+        new = start_node(store=store)
+        new.cli("release")
+        return new
+
+    return restored
 
 
 def test_slots_that_ran_after_the_backup_are_missed(start_node, store, receiver, tmp_path, request):
@@ -64,3 +84,21 @@ def test_records_that_the_old_store_could_have_read_start_nothing(start_node, st
         if json.loads(record["body"])["data"]["n"] == "3":
             restored.post(replay_path(record))
     assert started(receiver, 3) == [["a1", "b1"], ["a2", "b2"], ["a3", "b3"]]
+
+
+def test_a_resume_says_that_it_sets_kept_starts_aside(start_node, store, receiver, restore):
+    node = start_node(store=store)
+    node.apply(document("job", on_one("a"), receiver.url))
+    node.cli("schedule", "pause", "test.job")
+    node.send(cloud_event("a", id="old"))
+    eventually(lambda: node.schedule("test.job")["keptStarts"] == 1, "the kept start")
+    assert "onResume" not in node.schedule("test.job")
+
+    restored = restore(node)
+    restored.send(cloud_event("a", id="new"))
+    eventually(lambda: restored.schedule("test.job")["keptStarts"] == 2, "the new kept start")
+
+    assert "1 kept start may have run" in restored.cli("schedule", "get", "test.job").stdout
+    assert "1 kept start may have run" in restored.cli("schedule", "resume", "test.job").stderr
+    assert started(receiver, 1) == [["new"]]
+    assert "kept starts are set aside" in restored.logs()

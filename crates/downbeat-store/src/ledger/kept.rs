@@ -69,6 +69,10 @@ impl Work<'_> {
         for (&key, account) in &self.accounts {
             let Standing { revision, state } = &account.standing;
             let was_resumed = !state.paused && account.stored.as_ref().is_some_and(|(_, stored)| stored.paused);
+            if was_resumed && let starts @ 1.. = kept::count_before_restore(self.sql, key, &state.extra.kept)? {
+                let schedule = &*revision.schedule.name;
+                tracing::warn!(schedule, starts, "kept starts are set aside, since they {MAY_HAVE_RUN}");
+            }
             if state.room_for_kept(&revision.schedule) > 0 || (was_resumed && revision.schedule.on.is_some()) {
                 keys.push(key);
             }

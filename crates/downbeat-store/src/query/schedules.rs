@@ -8,6 +8,7 @@ use super::Reader;
 use crate::error::Result;
 use crate::ledger::Tag;
 use crate::sql::{Row, Sql, params};
+use crate::tables::kept;
 use crate::tables::schedules::{self, Standing};
 
 /// A schedule with all that its users gave it.
@@ -34,6 +35,11 @@ impl Reader<'_> {
             "SELECT s.revision FROM names n JOIN schedules s ON s.key = n.schedule WHERE n.name = $1",
             &params![name],
         )
+    }
+
+    /// How many of its kept starts will be set aside, since they may have run before a restore.
+    pub fn kept_before_restore(&mut self, Standing { revision, state }: &Standing) -> Result<u64> {
+        kept::count_before_restore(self.sql, revision.key, &state.extra.kept)
     }
 
     pub fn was_deleted(&mut self, key: ScheduleKey) -> Result<bool> {

@@ -54,3 +54,13 @@ pub fn count(sql: &mut Sql, schedule: ScheduleKey) -> Result<Kept> {
     })?;
     Ok(kept.unwrap_or_default())
 }
+
+/// How many of a queue's starts were kept before the store was restored from a backup.
+pub fn count_before_restore(sql: &mut Sql, schedule: ScheduleKey, queue: &Kept) -> Result<u64> {
+    if queue.starts() == 0 {
+        return Ok(0);
+    }
+    let select = "SELECT count(*) FROM settings s, kept_starts k \
+                  WHERE s.restored_at IS NOT NULL AND k.schedule = $1 AND k.place >= $2 AND k.at < s.restored_at";
+    Ok(sql.value::<usize>(select, &params![schedule, queue.first])?.unwrap_or(0) as u64)
+}

@@ -2,6 +2,7 @@
 
 use actix_web::HttpResponse;
 use actix_web::web::{Data, Json, Path};
+use downbeat_core::firing::MAY_HAVE_RUN;
 use downbeat_engine::store::Refusal;
 use downbeat_engine::store::query::ScheduleFilter;
 
@@ -11,6 +12,7 @@ use super::{Reply, no_content, runs};
 use crate::access::{Admin, Caller};
 use crate::app::App;
 use crate::problem::Problem;
+use crate::terminal::words::counted;
 
 /// List or search schedules, in order of name
 #[utoipa::path(get, path = "/api/v1/schedules", params(ScheduleQuery), responses((status = OK, body = List<ScheduleView>)))]
@@ -31,9 +33,20 @@ pub async fn get_schedule(caller: Caller, app: Data<App>, name: Path<String>) ->
 
 pub async fn detail(caller: &Caller, app: &App, name: String) -> Result<ScheduleDetail, Problem> {
     caller.check(&name)?;
-    let found =
-        app.engine.read(move |reader| reader.listed_schedule(&name)?.ok_or_else(|| Refusal::no_schedule(&name)));
-    Ok(found.await?.into())
+    let found = app.engine.read(move |reader| {
+        let listed = reader.listed_schedule(&name)?.ok_or_else(|| Refusal::no_schedule(&name))?;
+        Ok((reader.kept_before_restore(&listed.stored.standing)?, listed))
+    });
+    let (in_doubt, listed) = found.await?;
+    let mut on_resume = Vec::new();
+    if in_doubt > 0 {
+        on_resume.push(format!(
+            "{} {MAY_HAVE_RUN}, and resuming sets the events aside; replay those that did not run, \
+             from `downbeat event aside --kind refused`",
+            counted(in_doubt, "kept start")
+        ));
+    }
+    Ok(ScheduleDetail { on_resume, ..listed.into() })
 }
 
 /// Delete a schedule and cancel its pending runs
@@ -77,8 +90,9 @@ pub async fn resume_schedule(
     admin.check(&name)?;
     let (actor, resumed) = (admin.actor(), name.clone());
     let ResumeRequest { after, discard } = body.0;
+    let on_resume = if discard { Vec::new() } else { detail(&admin, &app, name.clone()).await?.on_resume };
     app.engine.change(move |ledger| ledger.resume(&actor, &resumed, after, discard)).await?;
-    get_schedule(admin.0, app, name).await
+    Ok(Json(ScheduleDetail { on_resume, ..detail(&admin, &app, name.into_inner()).await? }))
 }
 
 /// Start a run now, even while paused

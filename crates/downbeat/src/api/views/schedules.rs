@@ -54,6 +54,9 @@ pub struct ScheduleDetail {
     /// Keys of the source that are meant as settings and have no effect.
     #[serde(default)]
     pub warnings: Vec<Invalid>,
+    /// What a resume does that may come as a surprise. In the reply to a resume, what it has done.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub on_resume: Vec<String>,
     /// Runs that wait for their turn under its overlap policy.
     pub queued_runs: u32,
     /// Backfills and catch-ups under way.
@@ -92,6 +95,7 @@ impl From<ListedSchedule> for ScheduleDetail {
             summary,
             dialect: dialect_of(&stored.json).unwrap_or(Dialect::Document),
             warnings: mistaken_keys(&stored.json),
+            on_resume: Vec::new(),
             queued_runs: state.extra.queued,
             backfills: state.extra.replays.iter().map(BackfillView::from).collect(),
             source: stored.source.unwrap_or(stored.json),

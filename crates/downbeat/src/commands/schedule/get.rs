@@ -119,6 +119,7 @@ fn print_fields(detail: &ScheduleDetail, schedule: Option<&Schedule>, status: &S
     table.optional_field("Queued", (detail.queued_runs > 0).then_some(queued));
     let kept = format!("{} from a pause", words::counted(view.kept_starts, "start"));
     table.optional_field("Kept", (view.kept_starts > 0).then_some(kept));
+    detail.on_resume.iter().for_each(|effect| table.field("On resume", Line::styled(NOTABLE, effect)));
     detail.backfills.iter().for_each(|backfill| table.field("Under way", backfill::describe(backfill)));
     table.optional_field("Set", view.set.as_ref());
     view.tags.iter().for_each(|tag| table.field("Tag", format!("{}={}", tag.key, tag.value)));

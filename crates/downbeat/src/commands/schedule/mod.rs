@@ -14,7 +14,7 @@ use serde_json::json;
 use super::exit::for_each;
 use super::listing::print_result;
 use super::{arguments::now, runs};
-use crate::api::views::{PauseRequest, ResumeRequest, RunQuery, RunView, ScheduleView};
+use crate::api::views::{PauseRequest, ResumeRequest, RunQuery, RunView, ScheduleDetail, ScheduleView};
 use crate::client::Client;
 use crate::terminal::{self, words};
 
@@ -95,7 +95,9 @@ async fn pause(client: &Client, names: &[String], reason: Option<String>) -> Res
 async fn resume(client: &Client, names: &[String], discard: bool) -> Result<()> {
     let request = ResumeRequest { discard, after: None };
     for_each(names, async |name| {
-        let schedule: ScheduleView = client.post(&["schedules", name, "resume"], &request).await?;
+        let ScheduleDetail { summary: schedule, on_resume, .. } =
+            client.post(&["schedules", name, "resume"], &request).await?;
+        on_resume.iter().for_each(terminal::warn);
         let kept = match schedule.kept_starts {
             _ if discard => " Its kept starts were discarded.".into(),
             0 => String::new(),

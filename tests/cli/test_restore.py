@@ -1,11 +1,11 @@
-"""A store that is made from a backup repeats nothing that ran after the backup."""
+"""A store that is made from a backup does not start again what may have run after the backup, and says so."""
 
 import json
 
 import pytest
 
-from harness import cloud_event, consistently, document, downbeat, eventually, schedule
-from harness.flows import on_all, on_one, replay_path, set_aside, started
+from harness import Reply, cloud_event, consistently, document, downbeat, eventually, schedule
+from harness.flows import ended, on_all, on_one, replay_path, run_now, set_aside, started
 
 
 @pytest.fixture
@@ -102,3 +102,17 @@ def test_a_resume_says_that_it_sets_kept_starts_aside(start_node, store, receive
     assert "1 kept start may have run" in restored.cli("schedule", "resume", "test.job").stderr
     assert started(receiver, 1) == [["new"]]
     assert "kept starts are set aside" in restored.logs()
+
+
+def test_a_failure_from_before_the_backup_says_that_it_may_have_been_retried(start_node, store, receiver, restore):
+    node = start_node(store=store)
+    node.apply(document("job", None, receiver.on("/", Reply(400))))
+    old = ended(node, run_now(node, "test.job"))["id"]
+
+    restored = restore(node)
+    new = ended(restored, run_now(restored, "test.job"))["id"]
+
+    assert ["may have run" in run["reason"] for run in restored.runs("test.job")] == [False, True]
+    assert "may have run" in ended(restored, old)["reason"]
+    [warning] = restored.cli("runs", "retry", old, new).stderr.splitlines()
+    assert old in warning and "may have run" in warning

@@ -119,6 +119,11 @@ impl Engine {
         self.node.clock.now()
     }
 
+    /// The first start of a store that was made from a backup.
+    pub fn restored_at(&self) -> Option<Time> {
+        self.node.restored_at.get().copied()
+    }
+
     pub fn store(&self) -> &Store {
         &self.node.store
     }

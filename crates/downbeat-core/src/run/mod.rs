@@ -278,6 +278,13 @@ impl Run {
         self.state == RunState::Pending || (self.reason.is_some() && self.wakes_at(now).is_some())
     }
 
+    /// Whether the store that a backup was taken from could have retried it, unknown to the restored one.
+    pub fn may_have_been_retried(&self, restored_at: Time) -> bool {
+        self.state != RunState::Succeeded
+            && self.ended_at.is_some_and(|ended_at| ended_at < restored_at)
+            && self.detail().is_none_or(|detail| detail.retried_as.is_none())
+    }
+
     pub fn is_in_doubt(&self) -> bool {
         self.detail().is_some_and(|detail| detail.in_doubt)
     }

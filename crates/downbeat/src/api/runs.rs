@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use actix_web::HttpRequest;
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path};
-use downbeat_core::Invalid;
-use downbeat_core::run::RunState;
+use downbeat_core::firing::MAY_HAVE_RUN;
+use downbeat_core::run::{Run, RunState};
 use downbeat_core::run_id::RunId;
+use downbeat_core::{Invalid, Time};
 use downbeat_engine::store::ledger::Completion;
 use downbeat_engine::store::query::{RunFilter, Scope};
 use downbeat_engine::store::{Reader, Refusal, StoredRun};
@@ -31,6 +32,17 @@ fn visible(reader: &mut Reader, scope: &Scope, id: RunId) -> Result<StoredRun, R
     reader.run(id)?.filter(|stored| scope.covers(&stored.revision.schedule.name)).ok_or_else(|| Refusal::no_run(id))
 }
 
+fn restore_warning(run: &Run, restored_at: Option<Time>) -> Option<String> {
+    restored_at.filter(|&at| run.may_have_been_retried(at)).map(|_| format!("a retry of it {MAY_HAVE_RUN}"))
+}
+
+fn with_restore_warning(mut stored: StoredRun, restored_at: Option<Time>) -> StoredRun {
+    if let Some(warning) = restore_warning(&stored.run, restored_at) {
+        stored.run.reason = Some(stored.run.reason.into_iter().chain([warning]).collect::<Vec<_>>().join("; "));
+    }
+    stored
+}
+
 pub async fn summary(caller: &Caller, app: &App, id: RunId) -> Result<RunView, Problem> {
     let scope = caller.scope.clone();
     Ok((&app.engine.read(move |reader| visible(reader, &scope, id)).await?).into())
@@ -44,15 +56,17 @@ pub async fn list_runs(caller: Caller, app: Data<App>, query: Query<RunQuery>) -
     let filter = RunFilter { schedule, state, from, to, scope: caller.scope };
     let (before, limit) = (id_cursor(cursor.as_deref())?, page_size(limit)?);
     let page = app.engine.read(move |reader| Ok(reader.runs(&filter, before, limit)?)).await?;
-    Ok(Json(List::of(page, |stored| (&stored).into())))
+    Ok(Json(List::of(page, |stored| (&with_restore_warning(stored, app.engine.restored_at())).into())))
 }
 
 /// Show a run, with its input, events, failed attempts and steps
 #[utoipa::path(get, path = "/api/v1/runs/{id}", params(("id" = RunId, Path)), responses((status = OK, body = RunDetail)))]
 pub async fn get_run(caller: Caller, app: Data<App>, id: Path<String>) -> Reply<RunDetail> {
-    let (id, now) = (run_id(&id)?, app.engine.now());
-    let detail =
-        app.engine.read(move |reader| Ok(RunDetail::new(&visible(reader, &caller.scope, id)?, reader.steps(id)?, now)));
+    let (id, now, restored_at) = (run_id(&id)?, app.engine.now(), app.engine.restored_at());
+    let detail = app.engine.read(move |reader| {
+        let stored = with_restore_warning(visible(reader, &caller.scope, id)?, restored_at);
+        Ok(RunDetail::new(&stored, reader.steps(id)?, now))
+    });
     Ok(Json(detail.await?))
 }
 
@@ -153,9 +167,10 @@ async fn in_bulk(admin: Admin, app: Data<App>, request: BulkRequest, change: Bul
         Ok(visible.into_iter().zip(results))
     });
     let results = changed.await?.chain(absent.into_iter().map(|id| (id, Err(Refusal::no_run(id)))));
+    let warning = |id| restore_warning(&found.iter().find(|stored| stored.run.id == id)?.run, app.engine.restored_at());
     let items = results.map(|(id, result)| match result {
-        Ok(retried_as) => BulkResult { id, retried_as, problem: None },
-        Err(refusal) => BulkResult { id, retried_as: None, problem: Some(refusal.into()) },
+        Ok(retried_as) => BulkResult { id, retried_as, warning: warning(id), problem: None },
+        Err(refusal) => BulkResult { id, retried_as: None, warning: None, problem: Some(refusal.into()) },
     });
     Ok(Json(List { items: items.collect(), next }))
 }

@@ -162,6 +162,9 @@ pub struct BulkResult {
     /// The new run, after a retry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retried_as: Option<RunId>,
+    /// Why the retry may be a repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     /// Why nothing was done to this run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,

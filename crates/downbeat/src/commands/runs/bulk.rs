@@ -110,7 +110,8 @@ fn print(action: &Action, results: &[BulkResult], unfinished: &BTreeSet<RunId>) 
     }
     let is_done = |result: &&BulkResult| result.problem.is_none() && !unfinished.contains(&result.id);
     let done: Vec<&BulkResult> = results.iter().filter(is_done).collect();
-    for BulkResult { id, retried_as, .. } in &done {
+    for BulkResult { id, retried_as, warning, .. } in &done {
+        warning.iter().for_each(|warning| terminal::warn(format!("run {id}: {warning}")));
         terminal::print(format!(
             "{} {id}{}",
             action.done,

@@ -1,5 +1,6 @@
 """Pruning, holds, deletes and restarts neither lose a run nor repeat one."""
 
+import json
 import threading
 
 from harness import Reply, consistently, document, eventually, schedule
@@ -66,3 +67,25 @@ def test_a_delete_ends_the_retries_of_a_workflow_and_says_what_goes_on(start_nod
     assert resting == "Deleted test.resting." and "1 run under way will go on" in calling
     assert [ended(node, run_id)["reason"] for run_id in runs] == ["its schedule was deleted"] * 2
     assert len(receiver.requests()) == 2
+
+
+def test_a_restart_with_the_same_files_undoes_no_save_or_delete(start_node, store):
+    def served(cron):
+        return json.dumps([document(name, {"cron": cron}) for name in ("fixed", "gone")])
+
+    def sources():
+        names = [found["name"] for found in node.items("/api/v1/schedules")]
+        return {name: json.loads(node.schedule(name)["source"])["schedule"]["cron"] for name in names}
+
+    node = start_node("jobs.json", store=store, files={"jobs.json": served("0 0 1 1 *")})
+    node.apply(document("fixed", {"cron": "0 0 2 2 *"}))
+    node.cli("schedule", "delete", "test.gone")
+
+    node.restart()
+    assert sources() == {"test.fixed": "0 0 2 2 *"}
+    assert any("passed over" in line and "test.gone" in line for line in node.logs().splitlines())
+
+    node.write("jobs.json", served("0 0 3 3 *"))
+    node.restart()
+    assert sources() == {"test.fixed": "0 0 3 3 *", "test.gone": "0 0 3 3 *"}
+    assert any("updated from" in line and "test.fixed" in line for line in node.logs().splitlines())

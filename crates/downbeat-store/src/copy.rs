@@ -29,6 +29,7 @@ const TABLES: [(&str, usize); 18] = [
     ("waiting", 1),
     ("kept_starts", 2),
     ("past_one_offs", 1),
+    ("deleted_served", 1),
     ("journal", 1),
     ("set_aside", 1),
     ("positions", 2),

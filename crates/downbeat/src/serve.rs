@@ -30,6 +30,8 @@ use crate::{api, conductor_api, console, terminal};
 const BAD_SETTINGS: u8 = 2;
 const SIGXFSZ: i32 = 25;
 const CONNECTION_BACKLOG: u32 = 4096;
+/// Of each kind. The audit log has every save.
+const MOST_CHANGES_LOGGED: usize = 100;
 /// Longer than proxies keep an idle connection, so that no request meets a closing one.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
 const HEADER_PATIENCE: Duration = Duration::from_secs(30);
@@ -160,8 +162,14 @@ async fn apply(engine: &Engine, files: Files) -> Result<()> {
     for warning in changes.iter().flat_map(|change| &change.warnings) {
         tracing::warn!("{}", files.place(warning).headline());
     }
-    for change in changes.iter().filter(|change| change.kind == ChangeKind::Superseded) {
-        tracing::info!(schedule = change.name, "a version in the files is passed over, since another is scheduled");
+    for (kind, what) in [
+        (ChangeKind::Created, "created from the files"),
+        (ChangeKind::Updated, "updated from the files"),
+        (ChangeKind::Superseded, "passed over in the files, for a higher version or a later save or delete"),
+    ] {
+        for change in changes.iter().filter(|change| change.kind == kind).take(MOST_CHANGES_LOGGED) {
+            tracing::info!(name = change.name, "{what}");
+        }
     }
     let count = |kind| changes.iter().filter(|change| change.kind == kind).count();
     let (created, updated, unchanged) =

@@ -52,6 +52,9 @@ impl Work<'_> {
         self.retire(&revisions)?;
         self.schedules_added -= 1;
         self.audit(actor, "delete", name, None);
+        let remember = "INSERT INTO deleted_served SELECT name, served FROM names WHERE name = $1 AND served <> 0 \
+            ON CONFLICT (name) DO UPDATE SET served = excluded.served";
+        self.sql.execute(remember, &params![name])?;
         let listened = self.sql.value("DELETE FROM names WHERE name = $1 RETURNING listens", &params![name])?;
         if listened == Some(true) { self.change_filters() } else { Ok(()) }
     }

@@ -21,6 +21,8 @@ CREATE INDEX past_one_offs_by_expiry ON past_one_offs (expires_at);
 
 -- A hash of the source that `serve` last applied. Zero where that is not known.
 ALTER TABLE names ADD COLUMN served BIGINT DEFAULT 0;
+-- The same for a schedule that has been deleted since.
+CREATE TABLE deleted_served (name NAME NOT NULL, served BIGINT NOT NULL, PRIMARY KEY (name));
 
 -- Null for an event that began waiting under format 1.
 ALTER TABLE waiting ADD COLUMN id_hash BIGINT;

@@ -43,7 +43,7 @@ pub enum ChangeKind {
     Created,
     Updated,
     Unchanged,
-    /// A higher version of the document came in the same request, or another was applied since `serve` applied this.
+    /// A higher version of the document came in the same request, or it was saved or deleted since `serve` applied this.
     Superseded,
     Deleted,
 }

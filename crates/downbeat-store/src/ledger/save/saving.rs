@@ -120,12 +120,13 @@ impl<'w, 'a> Saving<'w, 'a> {
                 {
                     highest.entry(name).and_modify(|known| *known = version.max(*known)).or_insert(version);
                 }
+                let deleted = if *is_serving { self.deleted_served()? } else { FxHashMap::default() };
                 for definition in definitions {
                     let (name, version) = (&definition.schedule.name, definition.version.as_ref());
                     if version.is_some_and(|version| version < highest[name]) {
                         changes.push(Change::new(name, ChangeKind::Superseded));
                     } else if *is_serving {
-                        changes.push(self.serve(actor, definition)?);
+                        changes.push(self.serve(actor, definition, deleted.get(&**name).copied())?);
                     } else {
                         changes.push(self.put(actor, definition, set.as_deref(), Pausing::IfFileChanged)?);
                     }
@@ -139,9 +140,19 @@ impl<'w, 'a> Saving<'w, 'a> {
         serde_json::from_str(&self.named.get(name)?.json).ok()
     }
 
-    /// A restart with the same files must not undo a version that was applied in the meantime.
-    fn serve(&mut self, actor: &str, definition: &Definition) -> Result<Change> {
+    /// For each schedule that was deleted after `serve` applied it, a hash of that source.
+    fn deleted_served(&mut self) -> Result<FxHashMap<String, i64>> {
+        let rows =
+            self.work.sql.query("SELECT name, served FROM deleted_served", &[], |row| Ok((row.get()?, row.get()?)));
+        Ok(rows?.into_iter().collect())
+    }
+
+    /// A restart with the same files must not undo a save or a delete that came in the meantime.
+    fn serve(&mut self, actor: &str, definition: &Definition, deleted: Option<i64>) -> Result<Change> {
         let (name, hash) = (&*definition.schedule.name, xxh3_64(definition.source.as_bytes()).cast_signed());
+        if deleted == Some(hash) && !self.named.contains_key(name) {
+            return Ok(Change::new(name, ChangeKind::Superseded));
+        }
         let order = || {
             let scheduled = Definition::from_value(self.stored(name)?).ok()?.version?;
             Some(scheduled.cmp_precedence(definition.version.as_ref()?))
@@ -149,7 +160,7 @@ impl<'w, 'a> Saving<'w, 'a> {
         let is_readable = |named: &Named| self.work.accounts.contains_key(&named.key);
         let is_superseded =
             match self.named.get(name).filter(|named| is_readable(named) && *named.source() != definition.source) {
-                Some(named) if named.served == Some(hash) => order().is_some_and(Ordering::is_ne),
+                Some(named) if named.served.or(deleted) == Some(hash) => true,
                 Some(named) if named.served == Some(SERVED_UNKNOWN) => order().is_some_and(Ordering::is_gt),
                 _ => false,
             };

@@ -200,3 +200,17 @@ def test_calls_that_take_over_a_minute(node, receiver):
     assert "the call may have run" in reasons.pop("skip")
     assert set(reasons.values()) == {None}
     assert Counter(request.path for request in receiver.requests()) == {f"/{name}": 1 for name in runs} | {"/allow": 3}
+
+
+def test_a_call_that_hangs_past_its_own_timeout_is_tried_again(node, receiver):
+    def hanging(name, **options):
+        hang = call(receiver.on(f"/{name}", Reply(until=answer), Reply(until=answer), Reply()))
+        node.apply(document(name, None, do=[{"hang": hang | {"timeout": {"after": "PT2S"}}}], retry=RETRY, **options))
+        return run_now(node, f"test.{name}")
+
+    answer = threading.Event()
+    free, exclusive = (ended(node, run_id) for run_id in [hanging("allow"), hanging("skip", overlap="skip")])
+    answer.set()
+
+    assert (free["state"], len(keys(receiver, "/allow"))) == ("succeeded", 3)
+    assert "may have run" in exclusive["reason"] and len(keys(receiver, "/skip")) == 1

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use downbeat_core::Time;
 use downbeat_core::schedule::Overlap;
 use futures::channel::oneshot;
 
-use super::scope::Scope;
-use super::state::{Calling, Retrying};
-use super::{Advance, Machine};
+use super::scope::{Scope, Trail};
+use super::state::{Calling, Frame, Progress, Retrying};
+use super::{Advance, Machine, opening};
 use crate::call::Outgoing;
 use crate::error::{Fallible, Passing, Standard};
-use crate::program::{Call, Flow};
+use crate::program::{Call, Flow, Task};
 use crate::secrets::Revealed;
 use crate::step::shown_error;
 use crate::template::{Template, bounded};
@@ -30,18 +31,39 @@ impl Retrying {
 }
 
 impl<'a> Machine<'a> {
-    pub(super) fn call(&mut self, call: &'a Call, calling: &mut Calling, scope: &Scope) -> Advance {
+    /// With `retry`, the call's own `timeout` starts afresh for each attempt.
+    pub(super) fn time_next_attempt(&self, task: &Task, frame: &mut Frame, trail: Trail) -> Fallible<()> {
+        if let Progress::Call(Calling { reply: None, retrying: Some(retrying), .. }) = &frame.progress
+            && let Some(timeout) = task.timeout.as_ref().filter(|_| frame.deadline.is_none())
+            && self.has_come(retrying.next)
+        {
+            let scope = Scope { input: &frame.input, ..opening(task, &frame.raw_input, frame.started_at, trail) };
+            frame.deadline = Some(self.now + self.length(timeout, &scope)?);
+        }
+        Ok(())
+    }
+
+    /// `deadline` is that of the call's own `timeout`.
+    pub(super) fn call(
+        &mut self,
+        call: &'a Call,
+        calling: &mut Calling,
+        deadline: &mut Option<Time>,
+        scope: &Scope,
+    ) -> Advance {
         match (&mut calling.reply, &calling.retrying) {
             (Some(receiver), _) => {
-                let Some(result) = receiver.try_recv().map_err(|error| Standard::Runtime.error(error))? else {
-                    return Ok(None);
-                };
+                let of_attempt = deadline.filter(|_| self.start.retry.is_explicit);
+                let reply = receiver.try_recv().map_err(|error| Standard::Runtime.error(error))?;
+                let silence = || Some(Err(self.within(of_attempt, "task").err()?.passing(Some(Passing::Unanswered))));
+                let Some(result) = reply.or_else(silence) else { return Ok(None) };
                 self.unsaved = true;
                 calling.reply = None;
                 match result {
                     Ok(output) => return Ok(Some((bounded(output)?, Flow::Continue))),
                     Err(error) => calling.retrying = Some(self.plan_retry(error, calling, scope)?),
                 }
+                deadline.take_if(|_| of_attempt.is_some());
             }
             (None, Some(retrying)) if !self.has_come(retrying.next) => {}
             (None, Some(retrying)) if self.now > retrying.until => return Err(retrying.out_of_time()),

@@ -159,6 +159,7 @@ impl<'a> Machine<'a> {
     }
 
     fn proceed(&mut self, task: &'a Task, frame: &mut Frame, trail: Trail) -> Advance {
+        self.time_next_attempt(task, frame, trail)?;
         let trail = trail.ending_by(frame.deadline);
         let scope = Scope { input: &frame.input, ..opening(task, &frame.raw_input, frame.started_at, trail) };
         let advance = match (&task.action, &mut frame.progress) {
@@ -169,7 +170,7 @@ impl<'a> Machine<'a> {
             (Action::Wait(_), Progress::Wait(until)) => {
                 self.has_come(*until).then(|| (scope.input.clone(), Flow::Continue))
             }
-            (Action::Call(call), Progress::Call(calling)) => self.call(call, calling, &scope)?,
+            (Action::Call(call), Progress::Call(calling)) => self.call(call, calling, &mut frame.deadline, &scope)?,
             (Action::Do(tasks), Progress::List(cursor)) => self.list(tasks, cursor, &trail)?,
             (Action::Function { task, .. }, Progress::List(cursor)) => {
                 self.list(std::slice::from_ref(&**task), cursor, &Trail { locals: &[], ..trail })?

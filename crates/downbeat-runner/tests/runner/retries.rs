@@ -100,11 +100,13 @@ async fn the_documents_own_catch_comes_first() {
 }
 
 #[tokio::test]
-async fn a_time_out_ends_the_attempts() {
+async fn a_time_out_around_a_call_ends_the_attempts_and_its_own_does_not() {
     let soon = "timeout: {after: PT2S}";
-    for task in [format!("{ASK}, {soon}"), format!("do: [{{b: {{{ASK}}}}}], {soon}")] {
-        assert_fails(&answering(vec![status(503)], with_retry), &task, "Timeout Error (408) at /do/0/a:", 2).await;
-    }
+    let around = format!("do: [{{b: {{{ASK}}}}}], {soon}");
+    assert_fails(&answering(vec![status(503)], with_retry), &around, "Timeout Error (408) at /do/0/a:", 2).await;
+
+    let world = answering([503, 503, 503, 200].map(status).into(), with_retry);
+    assert_eq!(outcome(&world, &format!("{ASK}, {soon}")).await, (Ok(json!(200)), 4));
 }
 
 #[tokio::test]

@@ -122,6 +122,7 @@ def test_cancel_stops_a_run_in_a_call_or_in_a_wait(node, receiver):
 
     consistently(lambda: not receiver.requests("/after"), "the silence after a cancel", seconds=1)
     assert [ended(node, run_id)["state"] for run_id in runs] == ["cancelled"] * 2
+    assert ["may have run" in ended(node, run_id)["reason"] for run_id in runs] == [True, False]
 
 
 def test_time_outs_of_a_task_a_workflow_and_a_schedule(node, receiver, never):
@@ -140,3 +141,5 @@ def test_time_outs_of_a_task_a_workflow_and_a_schedule(node, receiver, never):
     assert task["output"] == {"at": "/do/0/guard/try/0/hang"}
     assert workflow["state"] == "failed" and workflow["reason"].startswith("Timeout Error (408)")
     assert [(run["state"], "timed out" in run["reason"]) for run in by_schedule] == [("failed", True)] * 2
+    assert ["may have run" in run["reason"] for run in (workflow, *by_schedule)] == [False, True, False]
+    assert "may have run" in task["steps"][0]["error"]["detail"]

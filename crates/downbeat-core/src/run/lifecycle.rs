@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{FailedAttempt, Held, Run, RunState, Unanswered, storable_reason};
+use super::{CALL_MAY_HAVE_RUN, FailedAttempt, Held, Run, RunState, Unanswered, storable_reason};
 use crate::Time;
 use crate::schedule::{Policies, Retry, Schedule};
 
@@ -67,6 +67,20 @@ impl Run {
         if let Some(detail) = &mut self.detail {
             detail.checkpoint = None;
         }
+    }
+
+    /// Ends it at once. A workflow that is neither waiting nor put aside may be in a call.
+    pub fn cancel(&mut self, reason: &str, schedule: &Schedule, now: Time) {
+        let is_at_work = self.state == RunState::Running && self.due_at.is_some_and(|due| due <= now);
+        self.end(RunState::Cancelled, Some(reason), now);
+        if is_at_work && !schedule.target.ends_by_callback() {
+            self.note_abandoned_call();
+        }
+    }
+
+    /// For a workflow that has just been ended in a call.
+    pub fn note_abandoned_call(&mut self) {
+        self.reason = self.reason.as_ref().map(|reason| storable_reason(&format!("{reason}; {CALL_MAY_HAVE_RUN}")));
     }
 
     /// Ends a run whose deadline has passed.

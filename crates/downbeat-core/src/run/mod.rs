@@ -16,6 +16,8 @@ use crate::schedule::Revision;
 use crate::{Invalid, Time};
 
 const LONGEST_REASON: usize = 999;
+/// Follows the reason of a workflow that was stopped without waiting for its calls.
+pub const CALL_MAY_HAVE_RUN: &str = "a call that was under way may have run";
 pub const SCHEDULE_DELETED: &str = "its schedule was deleted";
 
 /// The discriminants are stored.

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use downbeat_core::Time;
 use downbeat_core::expr::Datum;
+use downbeat_core::run::CALL_MAY_HAVE_RUN;
 
 use crate::call::Outgoing;
 use crate::error::{Fallible, Standard};
@@ -21,7 +22,7 @@ use crate::step::{Step, shown, shown_error};
 use crate::{Start, WorkflowError, limits};
 pub use scope::period;
 use scope::{Scope, Trail, validate};
-use state::{Branch, Calling, Cursor, Frame, Ledger, Loop, Progress};
+use state::{Awaited, Branch, Calling, Cursor, Frame, Ledger, Loop, Progress};
 
 /// How much a list of tasks does before other branches and other runs get a turn.
 const SLICE_TASKS: u32 = 64;
@@ -192,7 +193,15 @@ impl<'a> Machine<'a> {
             // `end` leaves the tasks around it unfinished, but the workflow still shapes its output.
             Some((output, Flow::End)) if trail.parent.is_some() => Ok(Some((output, Flow::End))),
             Some((output, _)) => self.finish(output, task.then, &scope),
-            None => self.within(frame.deadline, if trail.parent.is_some() { "task" } else { "workflow" }),
+            None => {
+                let what = if trail.parent.is_some() { "task" } else { "workflow" };
+                self.within(frame.deadline, what).map_err(|mut error| {
+                    if let Some(detail) = error.detail.as_mut().filter(|_| Awaited::by(Some(frame)).reply) {
+                        *detail = format!("{detail}; {CALL_MAY_HAVE_RUN}");
+                    }
+                    error
+                })
+            }
         }
     }
 

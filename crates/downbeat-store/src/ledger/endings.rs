@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use downbeat_core::own_event;
-use downbeat_core::run::{Run, RunState, storable_reason};
+use downbeat_core::run::{Run, storable_reason};
 use downbeat_core::schedule::Revision;
 use downbeat_core::target::Target;
 
@@ -63,8 +63,8 @@ impl Work<'_> {
         }
         let marks = marked.iter().map(|StoredRun { run, .. }| params![run.id.number, run.stop.as_deref(), self.now]);
         self.sql.bulk("UPDATE runs SET stop = $2, due_at = $3 {from rows} WHERE id = $1", marks)?;
-        for StoredRun { run, .. } in &mut ended {
-            run.end(RunState::Cancelled, Some(&reason(run)), self.now);
+        for StoredRun { run, revision } in &mut ended {
+            run.cancel(&reason(run), &revision.schedule, self.now);
         }
         self.store_endings(&ended)?;
         ended.append(&mut marked);

@@ -109,7 +109,7 @@ impl Targets {
             let running = pin!(tokio::time::timeout(run.deadline(policies).since(now), running));
             tokio::select! {
                 biased;
-                ending = running => Ok(ending),
+                ending = running => Ok(ending.map_err(|_| host.waits_end())),
                 () = self.node.cut_off() => Err(host.waits_end()),
             }
         };
@@ -119,9 +119,15 @@ impl Targets {
         };
         *run = host.run.lock().clone();
         let now = self.node.clock.now();
-        let Ok((ending, mut refusal)) = ending else {
-            run.expire(policies, now.max(run.deadline(policies)));
-            return Attended::Report(Health::Unknown);
+        let (ending, mut refusal) = match ending {
+            Ok(ending) => ending,
+            Err(waits_end) => {
+                run.expire(policies, now.max(run.deadline(policies)));
+                if waits_end.is_some() {
+                    run.note_abandoned_call();
+                }
+                return Attended::Report(Health::Unknown);
+            }
         };
         let (steps, emits) = match ending {
             Ending::Interrupted => {

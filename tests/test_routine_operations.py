@@ -2,6 +2,7 @@
 
 import json
 import threading
+from datetime import UTC, datetime
 
 from harness import Reply, consistently, document, eventually, schedule
 from harness.flows import call, ended, run_now
@@ -89,3 +90,16 @@ def test_a_restart_with_the_same_files_undoes_no_save_or_delete(start_node, stor
     node.restart()
     assert sources() == {"test.fixed": "0 0 3 3 *", "test.gone": "0 0 3 3 *"}
     assert any("updated from" in line and "test.fixed" in line for line in node.logs().splitlines())
+
+
+def test_a_one_off_that_came_during_a_pause_is_shown_and_can_be_discarded(start_node, store, receiver):
+    node, at = start_node(store=store), {"at": datetime.now(UTC).isoformat(timespec="seconds")}
+    node.apply(*(schedule(name, None, receiver.url, schedule=at) | {"paused": True} for name in ("kept", "dropped")))
+
+    assert "resuming runs it late" in node.cli("schedule", "get", "kept").stdout
+    node.cli("schedule", "resume", "dropped", "--discard")
+    node.cli("schedule", "resume", "kept")
+
+    node.wait_for_runs("kept")
+    assert [(run["state"], "discarded" in run["reason"]) for run in node.runs("dropped")] == [("missed", True)]
+    assert len(receiver.requests()) == 1

@@ -171,3 +171,10 @@ impl Schedule {
         self.policies.overlap != Overlap::Allow
     }
 }
+
+impl Policies {
+    /// Whether an `at` that a pause has delayed until `now` still runs.
+    pub fn lets_one_off_run(&self, at: Time, now: Time) -> bool {
+        self.one_off_runs_late || now.since(at) < self.grace
+    }
+}

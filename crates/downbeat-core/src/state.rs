@@ -122,6 +122,11 @@ impl Replay {
 }
 
 impl ScheduleState {
+    /// The `at` that has come during the present pause.
+    pub fn overdue_one_off(&self, schedule: &Schedule, now: Time) -> Option<Time> {
+        schedule.one_off().filter(|&at| self.paused && (self.extra.one_off_due || (self.cursor < at && at <= now)))
+    }
+
     pub fn timetable<'a>(&self, schedule: &'a Schedule) -> Timetable<'a> {
         Timetable { schedule, anchor: self.anchor }
     }

@@ -80,6 +80,15 @@ impl Decider<'_> {
         }
     }
 
+    /// Records an `at` that has come during the pause as missed, so that resuming does not run it.
+    pub fn discard_one_off(&mut self) {
+        let Some(at) = self.state.overdue_one_off(self.schedule(), self.world.now) else { return };
+        self.move_cursor_to_now();
+        self.state.extra.one_off_due = false;
+        let timetable = self.state.timetable(self.schedule());
+        self.record_missed(timetable, at.just_before(), at, "came due during a pause, and was discarded");
+    }
+
     pub fn resume(&mut self) {
         if !self.state.paused {
             return;

@@ -46,7 +46,7 @@ impl Decider<'_> {
         let Some(slot) = at.and_then(|at| timetable.first(at.just_before(), at)) else { return };
         if slot.at <= self.world.restored_at {
             self.record_missed(timetable, slot.at.just_before(), slot.at, MAY_HAVE_RUN);
-        } else if schedule.policies.one_off_runs_late || self.world.now.since(slot.at) < schedule.policies.grace {
+        } else if schedule.policies.lets_one_off_run(slot.at, self.world.now) {
             self.start_slot(timetable, slot);
         } else {
             self.record_missed(timetable, slot.at.just_before(), slot.at, "came due while the schedule was paused");

@@ -43,12 +43,13 @@ impl Ledger {
         })
     }
 
-    /// `discard` drops the starts that the schedule has kept. With `last_slot`, another scheduler ran it until then,
+    /// `discard` drops the starts and the `at` that the schedule has kept. With `last_slot`, another scheduler ran it until then,
     /// and every later slot runs here, once.
     pub fn resume(&mut self, actor: &str, name: &str, last_slot: Option<Time>, discard: bool) -> Result<(), Refusal> {
         self.write(Mode::Changing, |work, _| {
             let key = work.open_named(name)?;
             if discard {
+                work.decide(key, |decider| decider.discard_one_off())?;
                 let discarded = work.discard_kept(key)?;
                 work.audit(actor, "discard", name, Some(format!("kept starts: {discarded}")));
             }

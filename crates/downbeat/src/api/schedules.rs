@@ -3,8 +3,8 @@
 use actix_web::HttpResponse;
 use actix_web::web::{Data, Json, Path};
 use downbeat_core::firing::MAY_HAVE_RUN;
-use downbeat_engine::store::Refusal;
 use downbeat_engine::store::query::ScheduleFilter;
+use downbeat_engine::store::{Refusal, Standing};
 
 use super::request::{Body, Query, page_size};
 use super::views::{List, PauseRequest, ResumeRequest, RunView, ScheduleDetail, ScheduleQuery, ScheduleView};
@@ -45,6 +45,12 @@ pub async fn detail(caller: &Caller, app: &App, name: String) -> Result<Schedule
              from `downbeat event aside --kind refused`",
             counted(in_doubt, "kept start")
         ));
+    }
+    let (Standing { revision, state }, now) = (&listed.stored.standing, app.engine.now());
+    if let Some(at) = state.overdue_one_off(&revision.schedule, now) {
+        let runs = revision.schedule.policies.lets_one_off_run(at, now) && app.engine.restored_at() < Some(at);
+        let fate = if runs { "runs it late, unless --discard is given" } else { "records it as missed" };
+        on_resume.push(format!("its one-off time, {at}, came during the pause, and resuming {fate}"));
     }
     Ok(ScheduleDetail { on_resume, ..listed.into() })
 }

@@ -129,7 +129,7 @@ pub struct PauseRequest {
 pub struct ResumeRequest {
     /// The last slot that another scheduler ran. Every later one runs here.
     pub after: Option<Time>,
-    /// Drops the starts that were kept during the pause.
+    /// Drops the starts that were kept during the pause, and an `at` that came in it.
     #[serde(default)]
     pub discard: bool,
 }

@@ -40,7 +40,7 @@ pub enum Schedule {
     Resume {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
-        /// Drop the starts that events completed during the pause
+        /// Drop the starts that events completed during the pause, and a one-off time that came in it
         #[arg(long)]
         discard: bool,
     },

@@ -4,7 +4,7 @@ import json
 import threading
 from datetime import UTC, datetime
 
-from harness import Reply, consistently, document, eventually, schedule
+from harness import Reply, consistently, document, downbeat, eventually, schedule
 from harness.flows import call, ended, run_now
 
 YEARLY = "0 0 0 1 1 *"
@@ -103,3 +103,13 @@ def test_a_one_off_that_came_during_a_pause_is_shown_and_can_be_discarded(start_
     node.wait_for_runs("kept")
     assert [(run["state"], "discarded" in run["reason"]) for run in node.runs("dropped")] == [("missed", True)]
     assert len(receiver.requests()) == 1
+
+
+def test_the_advice_of_backfill_and_backup(node, receiver, tmp_path):
+    node.apply(schedule("job", YEARLY, receiver.on("/", Reply(400))))
+    backfill(node, "job", 2000, 2000)
+    node.wait_for_runs("job", "failed")
+
+    assert "`downbeat runs retry` repeats failed runs" in backfill(node, "job", 2000, 2000)
+    said = downbeat("backup", tmp_path / "backup.db", "--store", node.store)
+    assert "begins on hold" in said.stdout + said.stderr

@@ -41,7 +41,8 @@ pub struct Migrate {
 
 impl Backup {
     pub fn run(self, json: bool) -> Result<()> {
-        let advice = "To restore, copy it to a new name, and start `downbeat serve --store NAME --paused`.";
+        let advice =
+            "To restore, copy it to a new name, and start `downbeat serve --store NAME`, which begins on hold.";
         let (location, schema) = config::store_in(self.config.as_deref().unwrap_or_default())?;
         let from = (given(&self.store).unwrap_or(&location), given(&self.store_schema).or(schema.as_deref()));
         copy(json, advice, |clock| store::backup(from, &self.file, clock))

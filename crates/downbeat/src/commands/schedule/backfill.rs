@@ -26,7 +26,7 @@ pub struct Backfill {
     /// The end of the range, which it includes
     #[arg(long, value_name = "TIME", value_parser = time_or_age, requires = "from")]
     to: Option<Time>,
-    /// Also run the slots that already ran
+    /// Also run the slots whose runs succeeded, failed or are under way
     #[arg(long, requires = "from")]
     rerun: bool,
     /// Wait until every run has ended, and fail if one failed [default on a terminal]
@@ -71,7 +71,10 @@ async fn start(client: &Client, name: &str, request: BackfillRequest) -> Result<
     let backfill: BackfillView = client.post(&["schedules", name, "backfill"], &request).await?;
     let text = match backfill.total {
         0 if request.rerun => format!("{name} has no slot in that range."),
-        0 => format!("{name} has no slot in that range that has not run. --rerun includes those that have."),
+        0 => format!(
+            "{name} has no slot in that range without a run that succeeded, failed or is under way. \
+             `downbeat runs retry` repeats failed runs, and --rerun every slot."
+        ),
         total => format!("Started backfill {} of {name}: {}.", backfill.id, counted(total, "slot")),
     };
     print_result(client, &backfill, text);

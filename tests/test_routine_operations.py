@@ -113,3 +113,15 @@ def test_the_advice_of_backfill_and_backup(node, receiver, tmp_path):
     assert "`downbeat runs retry` repeats failed runs" in backfill(node, "job", 2000, 2000)
     said = downbeat("backup", tmp_path / "backup.db", "--store", node.store)
     assert "begins on hold" in said.stdout + said.stderr
+
+
+def test_validate_refuses_settings_in_metadata_that_nothing_reads(tmp_path):
+    def refusal(metadata, task):
+        definition = document("job", None, do=[{"outer": {"do": [{"inner": {"set": {"a": 1}, "metadata": task}}]}}])
+        definition["document"]["metadata"] = metadata
+        (tmp_path / "job.json").write_text(json.dumps(definition))
+        return downbeat("validate", tmp_path / "job.json", expect=1).stderr
+
+    assert "under document.metadata.downbeat.events" in refusal({"whilePaused": "skip"}, {})
+    assert "downbeat schedule pause" in refusal({"paused": True}, {})
+    assert "do[0].outer.do[0].inner.metadata.downbeat" in refusal({}, {"downbeat": {"retry": {"attempts": 2}}})

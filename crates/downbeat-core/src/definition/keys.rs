@@ -35,7 +35,7 @@ const SYNONYMS: [(&[&str], &[&str]); 9] = [
 /// These only describe, so nothing runs differently when one stands elsewhere.
 const LABELS: [&str; 6] = ["name", "description", "title", "summary", "tags", "createdBy"];
 /// Free-form metadata has no other use for these, whatever their values.
-const SCHEDULER_WORDS: [&str; 4] = ["catchup", "overlap", "jitter", "pauseAfterFailures"];
+const SCHEDULER_WORDS: [&str; 5] = ["catchup", "overlap", "jitter", "pauseAfterFailures", "whilePaused"];
 
 static ROOT: LazyLock<Value> = LazyLock::new(|| serde_json::from_str(SCHEMA).expect("the schema is JSON"));
 static CONDUCTOR: LazyLock<Vec<Known>> = LazyLock::new(|| known_keys("conductorSchedule", BLOCK));
@@ -63,7 +63,7 @@ pub(super) fn ignored(dialect: Dialect, definition: &Value) -> Ignored {
         let Some(mapping) = mapping.as_object().map(|members| Mapping { dialect, parent, members }) else { return };
         for (key, value) in mapping.ignored() {
             let message = |fix| {
-                let message = Invalid::new(format!("the key {} has no effect here", quoted(key))).fix(fix).within(key);
+                let message = no_effect(key, fix);
                 if path.is_empty() { message } else { message.within(path) }
             };
             if found.mistakes.len() == MAX_MESSAGES {
@@ -79,6 +79,10 @@ pub(super) fn ignored(dialect: Dialect, definition: &Value) -> Ignored {
     if dialect == Dialect::Document {
         check("document", "document", &definition["document"]);
         check(METADATA, METADATA, &definition["document"]["metadata"]);
+        find_blocks_in_tasks("do", &definition["do"], &mut found.mistakes);
+        for (name, task) in definition["use"]["functions"].as_object().into_iter().flatten() {
+            find_blocks_in_task(&format!("use.functions.{name}"), task, &mut found.mistakes);
+        }
     } else {
         check("startWorkflowRequest", "startWorkflowRequest", &definition["startWorkflowRequest"]);
         for (index, entry) in definition["cronSchedules"].as_array().into_iter().flatten().take(MAX_CRONS).enumerate() {
@@ -86,6 +90,32 @@ pub(super) fn ignored(dialect: Dialect, definition: &Value) -> Ignored {
         }
     }
     found
+}
+
+fn find_blocks_in_tasks(path: &str, tasks: &Value, mistakes: &mut Vec<Invalid>) {
+    for (index, item) in tasks.as_array().into_iter().flatten().enumerate() {
+        for (name, task) in item.as_object().into_iter().flatten() {
+            find_blocks_in_task(&format!("{path}[{index}].{name}"), task, mistakes);
+        }
+    }
+}
+
+/// A task has metadata too, but the block is read only from the document's.
+fn find_blocks_in_task(path: &str, task: &Value, mistakes: &mut Vec<Invalid>) {
+    if !task["metadata"][BLOCK].is_null() && mistakes.len() < MAX_MESSAGES {
+        let fix = format!("put it under {METADATA}, where it holds for every task");
+        mistakes.push(no_effect(BLOCK, fix).within("metadata").within(path));
+    }
+    let (catch, branches) = (&task["catch"]["do"], &task["fork"]["branches"]);
+    for (key, tasks) in [("do", &task["do"]), ("try", &task["try"]), ("catch.do", catch), ("fork.branches", branches)] {
+        if tasks.is_array() {
+            find_blocks_in_tasks(&format!("{path}.{key}"), tasks, mistakes);
+        }
+    }
+}
+
+fn no_effect(key: &str, fix: String) -> Invalid {
+    Invalid::new(format!("the key {} has no effect here", quoted(key))).fix(fix).within(key)
 }
 
 /// The members of one mapping of a Conductor schedule that [`ignored`] counts as mistakes.
@@ -132,7 +162,8 @@ impl Mapping<'_> {
             }
             let is_conductors =
                 |known: &Known| known.parent.is_empty() && known.is_setting() && spelling.means(known.key);
-            let lacking = CONDUCTOR.iter().find(|known| self.parent != METADATA && is_conductors(known))?;
+            let is_meant = self.parent != METADATA || (spelling.letters == "paused" && *value == true);
+            let lacking = CONDUCTOR.iter().find(|known| is_meant && is_conductors(known))?;
             let instead = if lacking.key == "paused" { ", and use `downbeat schedule pause`" } else { "" };
             return Some(format!("only a Conductor schedule has {}, so remove it{instead}", lacking.key));
         };
@@ -165,7 +196,7 @@ impl Mapping<'_> {
     /// Metadata is free-form, so a word such as `zone` or `target` counts only with a value that the block would take.
     fn is_meant_in_metadata(&self, known: &Known, value: &Value) -> bool {
         if known.parent != BLOCK_PATH {
-            return known.key == BLOCK;
+            return known.key == BLOCK || SCHEDULER_WORDS.contains(&known.key);
         }
         let path = format!("{BLOCK_PATH}.{}", known.key);
         let is_inner = |key: &String| DOCUMENT.iter().any(|inner| inner.parent == path && inner.key == key);

@@ -84,12 +84,12 @@ def test_a_restart_with_the_same_files_undoes_no_save_or_delete(start_node, stor
 
     node.restart()
     assert sources() == {"test.fixed": "0 0 2 2 *"}
-    assert any("passed over" in line and "test.gone" in line for line in node.logs().splitlines())
+    assert any("passed over" in line and "test.gone" in line for line in node.log.splitlines())
 
     node.write("jobs.json", served("0 0 3 3 *"))
     node.restart()
     assert sources() == {"test.fixed": "0 0 3 3 *", "test.gone": "0 0 3 3 *"}
-    assert any("updated from" in line and "test.fixed" in line for line in node.logs().splitlines())
+    assert any("updated from" in line and "test.fixed" in line for line in node.log.splitlines())
 
 
 def test_a_one_off_that_came_during_a_pause_is_shown_and_can_be_discarded(start_node, store, receiver):

@@ -101,7 +101,7 @@ def test_a_resume_says_that_it_sets_kept_starts_aside(start_node, store, receive
     assert "1 kept start may have run" in restored.cli("schedule", "get", "test.job").stdout
     assert "1 kept start may have run" in restored.cli("schedule", "resume", "test.job").stderr
     assert started(receiver, 1) == [["new"]]
-    assert "kept starts are set aside" in restored.logs()
+    assert "kept starts are set aside" in restored.log
 
 
 def test_a_failure_from_before_the_backup_says_that_it_may_have_been_retried(start_node, store, receiver, restore):

@@ -15,7 +15,7 @@ const CACHE_MEGABYTES: u32 = 64;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Each table that outlives its nodes, and how many of its first columns make its primary key.
-const TABLES: [(&str, usize); 18] = [
+const TABLES: [(&str, usize); 19] = [
     ("settings", 1),
     ("serials", 1),
     ("tallies", 1),

@@ -112,7 +112,7 @@ def test_a_run_times_out_whether_it_waits_for_a_callback_a_reply_or_its_target(n
         assert all("timed out" in run["reason"] for run in node.wait_for_runs(name, "failed", count))
 
 
-def test_a_target_that_comes_back_gets_every_run_and_is_only_probed_meanwhile(node, stack):
+def test_a_target_that_comes_back_gets_every_run_and_is_spared_meanwhile(node, stack):
     port = reserve_port()
     node.apply(schedule("job", "0 0 * * * *", f"http://127.0.0.1:{port}"))
     ids = {run_now(node, "job") for _ in range(150)}

@@ -111,7 +111,7 @@ def test_a_callback_ends_an_unanswered_run(start_node, store, receiver, answer):
     assert (run["state"], run["reason"], sends(receiver)) == ("succeeded", None, {run_id: 1, silent: 1})
 
 
-def test_a_slow_probe_does_not_keep_a_target_closed(node, stack, answer):
+def test_a_slow_trial_does_not_keep_a_target_closed(node, stack, answer):
     port = reserve_port()
     node.apply(schedule("job", YEARLY, f"http://127.0.0.1:{port}"))
     for _ in range(6):

@@ -4,6 +4,7 @@ import json
 import uuid
 
 import httpx
+import pytest
 from cloudevents.core.bindings import kafka as binding
 from confluent_kafka.admin import NewTopic
 
@@ -118,3 +119,24 @@ def test_a_forwarded_event_without_data_is_a_record_without_a_value(start_node, 
 
     node.wait_for_runs("test.relay")
     assert [(record.headers["ce_type"], record.value) for record in kafka.records(topic)] == [("deleted", None)]
+
+
+@pytest.mark.parametrize("key", ["${ .schedule }", "${ .events[0].data % 2 }"])
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_starts_with_one_key_are_produced_in_order(start_node, kafka, key, on_disk):
+    topic, count = kafka.create_topic(), 900
+    node = start_node("--kafka-brokers", kafka.address)
+    node.apply(document("relay", on_one("placed"), target={"kafka": {"topic": topic, "key": key}}))
+    if on_disk:
+        node.post("/api/v1/hold")
+
+    node.send(*(cloud_event("placed", number) for number in range(count)))
+    if on_disk:
+        node.restart()
+        node.post("/api/v1/release")
+
+    by_key = {}
+    for start in read(kafka, topic, count):
+        by_key.setdefault(start.get_extension("partitionkey"), []).append(start.get_data()[0]["data"])
+    assert sum(map(len, by_key.values())) == count
+    assert all(numbers == sorted(numbers) for numbers in by_key.values())

@@ -53,7 +53,8 @@ def test_an_expired_event_is_recorded_and_can_be_replayed_once(start_node, store
 
 
 def test_an_event_that_started_nothing_says_why(node, receiver):
-    node.apply(document("pair", on_all("paid", "packed", key=".data.order"), receiver.url))
+    trigger = on_all("paid", "packed", key=".data.order")
+    node.apply(document("pair", trigger, receiver.url, events={"whilePaused": "skip"}))
     node.send(cloud_event("paid", {}, id="keyless"), cloud_event("packed", {}), cloud_event("other", id="stray"))
     node.post("/api/v1/schedules/test.pair/pause")
     node.send(cloud_event("paid", {"order": 1}, id="while-paused"))

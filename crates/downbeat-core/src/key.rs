@@ -36,6 +36,54 @@ impl Shard {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ShardSet([u64; Shard::COUNT / 64]);
+
+impl ShardSet {
+    pub fn contains(self, shard: Shard) -> bool {
+        self.0[shard.index() / 64] >> (shard.index() % 64) & 1 == 1
+    }
+
+    pub fn insert(&mut self, shard: Shard) {
+        self.0[shard.index() / 64] |= 1 << (shard.index() % 64);
+    }
+
+    pub fn remove(&mut self, shard: Shard) {
+        self.0[shard.index() / 64] &= !(1 << (shard.index() % 64));
+    }
+
+    pub fn is_empty(self) -> bool {
+        self == ShardSet::default()
+    }
+
+    pub fn intersects(self, other: ShardSet) -> bool {
+        self.0.iter().zip(other.0).any(|(ours, theirs)| ours & theirs != 0)
+    }
+
+    /// In order.
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = Shard> {
+        (0..=u8::MAX).map(Shard).filter(move |&shard| self.contains(shard))
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(Shard) -> bool) {
+        *self = self.iter().filter(|&shard| keep(shard)).collect();
+    }
+}
+
+impl Extend<Shard> for ShardSet {
+    fn extend<I: IntoIterator<Item = Shard>>(&mut self, shards: I) {
+        shards.into_iter().for_each(|shard| self.insert(shard));
+    }
+}
+
+impl FromIterator<Shard> for ShardSet {
+    fn from_iter<I: IntoIterator<Item = Shard>>(shards: I) -> ShardSet {
+        let mut set = ShardSet::default();
+        set.extend(shards);
+        set
+    }
+}
+
 /// A schedule, from its creation to its deletion. Never used again, even for the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ScheduleKey(pub i64);

@@ -55,6 +55,11 @@ pub fn chain(event: &Event) -> Vec<ScheduleKey> {
     keys.split(' ').filter_map(|key| key.parse().ok()).map(ScheduleKey).take(LONGEST_CHAIN).collect()
 }
 
+/// Whether [`inherit`] could find anything in this event, which is in structured mode.
+pub fn may_pass_on(json: &str) -> bool {
+    json.contains(CHAIN) || json.contains(TRACEPARENT)
+}
+
 /// Passes an event's chain and trace on to the run that it starts.
 pub fn inherit(run: &mut Run, event: &Event) {
     for key in chain(event) {

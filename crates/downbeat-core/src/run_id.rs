@@ -118,6 +118,16 @@ impl Numbers {
         self.last
     }
 
+    /// Makes all later numbers greater than one that another node handed out.
+    pub fn pass(&mut self, number: i64) {
+        self.last = self.last.max(number);
+    }
+
+    /// No number so far is greater.
+    pub fn last(&self) -> i64 {
+        self.last
+    }
+
     pub fn run_id(&mut self, now: Time) -> RunId {
         let number = self.number(now);
         let noise = xxhash_rust::xxh3::xxh3_64_with_seed(&number.to_le_bytes(), self.seed);

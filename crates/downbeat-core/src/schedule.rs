@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::Time;
 use crate::cron::{Cron, Dst};
-use crate::expr::Expr;
+use crate::expr::{Datum, Expr};
 use crate::key::{RevisionId, ScheduleKey};
 use crate::on::EventTrigger;
 use crate::period::Period;
@@ -54,7 +54,41 @@ pub enum Timer {
 pub enum Delay {
     Fixed(Period),
     /// Gives an ISO 8601 duration from the last run's output.
-    Computed(Expr),
+    Computed(ComputedDelay),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ComputedDelay {
+    expression: Expr,
+    /// What it gives for null, so that a transaction need not run it for a run that has no output.
+    without_output: Result<Period, String>,
+}
+
+impl ComputedDelay {
+    pub fn text(&self) -> &str {
+        self.expression.text()
+    }
+}
+
+impl Delay {
+    pub fn computed(expression: Expr) -> Delay {
+        Delay::Computed(ComputedDelay { without_output: evaluate_delay(&expression, "null"), expression })
+    }
+
+    /// The wait after a run that gave `output`. With an output it may run an expression, so not in a transaction.
+    pub fn after(&self, output: Option<&RawValue>) -> Result<Period, String> {
+        match (self, output) {
+            (Delay::Fixed(period), _) => Ok(period.clone()),
+            (Delay::Computed(delay), None) => delay.without_output.clone(),
+            (Delay::Computed(delay), Some(output)) => evaluate_delay(&delay.expression, output.get()),
+        }
+    }
+}
+
+fn evaluate_delay(expression: &Expr, output: &str) -> Result<Period, String> {
+    let output = Datum::parse(output).map_err(|invalid| invalid.to_string())?;
+    let result = expression.eval(&output, &[]).map_err(|error| error.to_string())?;
+    Period::parse(&result.to_value()).map_err(|invalid| invalid.to_string())
 }
 
 /// Conductor's `startWorkflowRequest`.

@@ -18,13 +18,13 @@ pub struct ScheduleState {
     pub anchor: Time,
     pub previous_slot: Option<Time>,
     pub paused: bool,
-    pub extra: Extra,
+    pub details: Details,
 }
 
 /// The part that most schedules leave empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Extra {
+pub struct Details {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused_reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -124,24 +124,24 @@ impl Replay {
 impl ScheduleState {
     /// The `at` that has come during the present pause.
     pub fn overdue_one_off(&self, schedule: &Schedule, now: Time) -> Option<Time> {
-        schedule.one_off().filter(|&at| self.paused && (self.extra.one_off_due || (self.cursor < at && at <= now)))
+        schedule.one_off().filter(|&at| self.paused && (self.details.one_off_due || (self.cursor < at && at <= now)))
     }
 
     pub fn timetable<'a>(&self, schedule: &'a Schedule) -> Timetable<'a> {
         Timetable { schedule, anchor: self.anchor }
     }
 
-    /// Without its [`Extra`] a schedule could break its overlap policy, so an operator must say that it goes on.
+    /// Without its [`Details`] a schedule could break its overlap policy, so an operator must say that it goes on.
     pub fn pause_for_damage(&mut self) {
         let reason = "its stored state is damaged: it has forgotten its open runs, catch-ups and backfills";
         self.paused = true;
-        self.extra =
-            Extra { paused_reason: Some(reason.into()), chain: Some(Chain::Due(self.cursor)), ..Extra::default() };
+        self.details =
+            Details { paused_reason: Some(reason.into()), chain: Some(Chain::Due(self.cursor)), ..Details::default() };
     }
 
     /// When the `after` chain next starts a run.
     pub fn chain_due(&self, schedule: &Schedule) -> Option<Time> {
-        let (Some(Chain::Due(due)), Some(_)) = (self.extra.chain, &schedule.after) else { return None };
+        let (Some(Chain::Due(due)), Some(_)) = (self.details.chain, &schedule.after) else { return None };
         Some(due.max(schedule.start.unwrap_or(due))).filter(|&due| schedule.within_bounds(due))
     }
 

@@ -4,13 +4,12 @@ use downbeat_core::Invalid;
 use downbeat_core::definition::{Definition, Dialect, Parsed, dialect_of};
 use downbeat_core::schedule::Schedule;
 use downbeat_core::target::{HeaderValue, Target};
-use downbeat_runner::Program;
 use downbeat_store::StoreError;
 use rustc_hash::FxHashSet;
 use serde_json::Value;
 use url::Url;
 
-use crate::targets::{Destination, Targets};
+use crate::targets::{Destination, Targets, compile};
 
 const MOST_ERRORS: usize = 100;
 
@@ -24,10 +23,6 @@ pub fn check_documents(parsed: &Parsed) -> Result<(), Vec<Invalid>> {
     });
     let errors: Vec<Invalid> = errors.take(MOST_ERRORS).collect();
     if errors.is_empty() { Ok(()) } else { Err(errors) }
-}
-
-pub fn compile(json: &str) -> Result<Program, Vec<Invalid>> {
-    Program::compile(&serde_json::from_str(json).map_err(|error| vec![Invalid::new(error.to_string())])?)
 }
 
 /// For each schedule, why this node would fail its runs. Settings and documents come and go, so it is only a warning.
@@ -55,7 +50,7 @@ async fn unregistered(targets: &Targets, mut names: FxHashSet<String>) -> Result
     let reading = targets.node.read(move |reader| {
         for stored in reader.schedules_named(&Vec::from_iter(&names))? {
             if dialect_of(&stored.json) == Some(Dialect::Document) {
-                names.remove(&*stored.standing.revision.schedule.name);
+                names.remove(&*stored.current.revision.schedule.name);
             }
         }
         Ok(names)

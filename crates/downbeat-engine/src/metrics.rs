@@ -66,7 +66,7 @@ impl Default for Metrics {
             events: add!("events", "Events received, and what became of them at each schedule"),
             backlog: add!("backlog_runs", "Runs that are waiting to start"),
             backlog_age: add!("backlog_age_seconds", "How long the oldest run has been waiting to start"),
-            open_breakers: add!("open_breakers", "Targets whose circuit breaker is open"),
+            open_breakers: add!("open_breakers", "Targets and schedules whose circuit breaker is open"),
             waiting_events: add!("waiting_events", "Events that wait for a join, a debounce or a batch"),
             duplicate_window: add!("duplicate_window_seconds", "How far back a redelivered event is recognised"),
             kafka_lag: add!("kafka_lag_records", "Records not yet taken from the assigned partitions"),

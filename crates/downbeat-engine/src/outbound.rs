@@ -10,9 +10,9 @@ use reqwest::{Client, Response};
 use url::{Host, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Probes keep a long wait's connection open through firewalls, and show within a minute that its peer is gone.
+/// Keeps a long wait's connection open through firewalls, and shows within a minute that its peer is gone.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-const KEEP_ALIVE_PROBES: u32 = 3;
+const KEEP_ALIVE_RETRIES: u32 = 3;
 /// Where AWS serves instance metadata over IPv6. It is not link-local, but it is guarded for the same reason.
 const METADATA_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 
@@ -92,7 +92,7 @@ pub(crate) fn client_builder() -> reqwest::ClientBuilder {
         .connect_timeout(CONNECT_TIMEOUT)
         .tcp_keepalive(KEEP_ALIVE)
         .tcp_keepalive_interval(KEEP_ALIVE)
-        .tcp_keepalive_retries(KEEP_ALIVE_PROBES)
+        .tcp_keepalive_retries(KEEP_ALIVE_RETRIES)
         .pool_idle_timeout(Duration::from_secs(30))
 }
 

@@ -1,21 +1,28 @@
-//! What the API asks of a running engine.
+//! The changes that the API asks of a running engine, and the state of this node. `actor` names who asked, for the
+//! audit log.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use downbeat_core::Time;
 use downbeat_core::definition::{ConductorForm, Parsed};
 use downbeat_core::event::Event;
+use downbeat_core::run::Cause;
 use downbeat_core::run_id::RunId;
-use downbeat_store::ledger::{ApplyOptions, Batch, Change, Completion, Save, SaveRequest};
-use downbeat_store::{Ledger, Reader, Refusal, Store, StoreError, StoredRun};
+use downbeat_core::state::Replay;
+use downbeat_scheduler::{ApplyOptions, Change, Completion, LargeApply, MOST_SAVED, Save, SaveRequest, Scheduler};
+use downbeat_store::tables::{BYTES_PER_PAGE, jobs, rows_within, runs};
+use downbeat_store::{Refusal, StoredRun, Tag};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
-use crate::actors::Reply;
 use crate::check::{check_documents, missing_secret, unmet_needs};
 use crate::engine::Engine;
-use crate::intake::Intake;
-use crate::kafka::KafkaStatus;
+use crate::mailbox::answer;
+use crate::node::Node;
 use crate::settings::Settings;
+use crate::sources::{Intake, KafkaStatus, SourcesStatus, http};
 use crate::targets::callback_token;
 
 /// This node, now.
@@ -44,14 +51,26 @@ pub struct NodeStatus {
     pub kafka: Option<KafkaStatus>,
 }
 
-async fn answer<T, E: From<StoreError>>(reply: Reply<T, E>) -> Result<T, E> {
-    reply.await.unwrap_or_else(|_| {
-        Err(StoreError::Unavailable("the request was cut short, and may or may not have taken effect".into()).into())
-    })
+/// How often a request looks whether what it waits for is done.
+const CHECK_EVERY: Duration = Duration::from_millis(50);
+/// A delete waits this long at most for its schedule's pending runs to be cancelled.
+const WAIT_FOR_CANCELS: Duration = Duration::from_secs(30);
+/// Retrying a run takes a round trip of its own.
+const MOST_RETRIED: usize = 100;
+
+/// Hands a large apply's job to the shards' owners if its request ends early, for whatever reason.
+struct AbandonOnDrop<'a>(&'a Node, Option<i64>);
+
+impl Drop for AbandonOnDrop<'_> {
+    fn drop(&mut self) {
+        if let Some(job) = self.1 {
+            drop(self.0.dispatcher.run(move |scheduler| scheduler.abandon_apply(job)));
+        }
+    }
 }
 
 impl Engine {
-    /// All or nothing. `actor` names who asked, for the audit log.
+    /// All or nothing.
     pub async fn apply(
         &self,
         actor: String,
@@ -65,34 +84,69 @@ impl Engine {
             let unmet = unmet.or_else(|| missing_secret(&self.targets, definition));
             definition.warnings.extend(unmet);
         }
-        answer(self.node.mailbox.save(SaveRequest { actor, save: Save::Apply(parsed, options) })).await
+        let mut request = SaveRequest { actor, save: Save::Apply(parsed, options) };
+        if !request.can_share() || request.weight() > MOST_SAVED {
+            match self.node.read(|reader| LargeApply::new(reader.sql(), request)).await? {
+                Ok(large) => return self.apply_in_pages(large).await,
+                Err(small) => request = small,
+            }
+        }
+        answer(self.node.dispatcher.save(request)).await
+    }
+
+    async fn apply_in_pages(&self, mut apply: LargeApply) -> Result<Vec<Change>, Refusal> {
+        let mut unfinished = AbandonOnDrop(&self.node, None);
+        loop {
+            apply = self.node.read(move |reader| apply.prepare(reader.sql()).map(|()| apply)).await?;
+            // It comes back even if the step fails, so that freeing it is not the dispatcher's work.
+            let stepped;
+            (stepped, apply) = self.change(move |scheduler| Ok((scheduler.continue_apply(&mut apply), apply))).await?;
+            unfinished.1 = apply.job();
+            stepped?;
+            if let Some(changes) = apply.take_changes() {
+                unfinished.1 = None;
+                return Ok(changes);
+            }
+            if apply.is_waiting() {
+                tokio::time::sleep(CHECK_EVERY).await;
+            }
+        }
     }
 
     /// Saves a Conductor schedule as Conductor's API does.
     pub async fn upsert(&self, actor: String, schedule: ConductorForm) -> Result<Vec<Change>, Refusal> {
         let request = SaveRequest { actor, save: Save::Upsert(Box::new(schedule)) };
-        let mut changes = answer(self.node.mailbox.save(request)).await?;
+        let mut changes = answer(self.node.dispatcher.save(request)).await?;
         // Its target is known only now, since the stored `downbeat` block may have been kept.
         for Change { saved, warnings, .. } in &mut changes {
-            let schedules: Vec<_> = saved.iter().map(|saved| &saved.standing.revision.schedule).collect();
+            let schedules: Vec<_> = saved.iter().map(|saved| &saved.current.revision.schedule).collect();
             // It is saved, so a read that fails costs only the warning.
             warnings.extend(unmet_needs(&self.targets, &schedules, &[]).await.into_iter().flatten().flatten());
         }
         Ok(changes)
     }
 
-    /// Returns once the events are durable, all of them or none.
+    /// Returns once the events are durable. If it fails, some may be, and sending all again is safe.
     pub async fn publish(&self, events: Vec<Event>) -> Result<(), Refusal> {
-        let intake = Intake(self.node.clone());
-        let events: Vec<_> = events.into_iter().map(|event| intake.prepare(event)).collect();
-        if let Some(full) = events.iter().find_map(|prepared| intake.blocked_at(prepared)) {
-            return Err(Refusal::Full(full.to_owned()));
-        }
-        Ok(answer(intake.submit(Batch { events, ..Batch::default() })).await?)
+        http::publish(&Intake::new(self.node.clone()), events).await
     }
 
-    pub async fn complete(&self, completion: Completion) -> Result<StoredRun, Refusal> {
-        answer(self.node.mailbox.complete(completion)).await
+    /// Ends a run as its target's callback says.
+    pub async fn complete(
+        &self,
+        id: RunId,
+        succeeded: bool,
+        reason: Option<String>,
+        output: Option<Box<RawValue>>,
+    ) -> Result<StoredRun, Refusal> {
+        let mut delay = None;
+        if let Some(output) = &output
+            && let Some(stored) = self.node.read(move |reader| reader.runs_by_number([id.number])).await?.pop()
+            && stored.run.cause == Cause::After
+        {
+            delay = self.targets.delay_after(&stored.revision, Some(output)).await;
+        }
+        answer(self.node.dispatcher.complete(Completion { id, succeeded, reason, output, delay })).await
     }
 
     /// Whether `token` is the one that was sent with this run. It takes the same time either way.
@@ -100,19 +154,109 @@ impl Engine {
         blake3::Hash::from_hex(token).is_ok_and(|given| given == callback_token(self.node.store.secret(), id))
     }
 
-    /// Any other change: pause, delete, backfill, cancel and the rest of the [`Ledger`]'s.
-    pub async fn change<T: Send + 'static>(
-        &self,
-        change: impl FnOnce(&mut Ledger) -> Result<T, Refusal> + Send + 'static,
-    ) -> Result<T, Refusal> {
-        answer(self.node.mailbox.run(change)).await
+    /// Also cancels its pending runs.
+    pub async fn delete(&self, actor: String, name: String) -> Result<(), Refusal> {
+        let Some(job) = self.change(move |scheduler| scheduler.delete(&actor, &name)).await? else { return Ok(()) };
+        // The schedule is deleted and the job will finish, whether or not this sees it do so.
+        let _ = tokio::time::timeout(WAIT_FOR_CANCELS, async {
+            while self.node.read(move |reader| jobs::exists(reader.sql(), job)).await.unwrap_or(false) {
+                tokio::time::sleep(CHECK_EVERY).await;
+            }
+        })
+        .await;
+        Ok(())
     }
 
-    pub async fn read<T: Send + 'static>(
+    pub async fn delete_calendar(&self, actor: String, name: String) -> Result<(), Refusal> {
+        self.change(move |scheduler| scheduler.delete_calendar(&actor, &name)).await
+    }
+
+    /// Gives a result for each name.
+    pub async fn set_paused(
         &self,
-        read: impl FnOnce(&mut Reader) -> Result<T, Refusal> + Send + 'static,
+        actor: String,
+        names: Vec<String>,
+        paused: bool,
+        reason: Option<String>,
+    ) -> Result<Vec<Result<(), Refusal>>, Refusal> {
+        self.change(move |scheduler| scheduler.set_paused(&actor, &names, paused, reason.as_deref())).await
+    }
+
+    /// From now, or after another scheduler's `last_slot`. `discard` drops the starts that the pause kept.
+    pub async fn resume(
+        &self,
+        actor: String,
+        name: String,
+        last_slot: Option<Time>,
+        discard: bool,
+    ) -> Result<(), Refusal> {
+        self.change(move |scheduler| scheduler.resume(&actor, &name, last_slot, discard)).await
+    }
+
+    /// Adds the tags, or removes them.
+    pub async fn tag(&self, actor: String, name: String, tags: Vec<Tag>, add: bool) -> Result<(), Refusal> {
+        self.change(move |scheduler| scheduler.tag(&actor, &name, &tags, add)).await
+    }
+
+    pub async fn run_now(&self, actor: String, name: String) -> Result<RunId, Refusal> {
+        self.change(move |scheduler| scheduler.run_now(&actor, &name)).await
+    }
+
+    pub async fn backfill(
+        &self,
+        actor: String,
+        name: String,
+        from: Time,
+        to: Time,
+        rerun: bool,
+    ) -> Result<Replay, Refusal> {
+        self.change(move |scheduler| scheduler.backfill(&actor, &name, from, to, rerun)).await
+    }
+
+    /// Stops a backfill or a catch-up.
+    pub async fn cancel_replay(&self, actor: String, name: String, id: RunId) -> Result<(), Refusal> {
+        self.change(move |scheduler| scheduler.cancel_replay(&actor, &name, id)).await
+    }
+
+    /// Gives a result for each id.
+    pub async fn cancel(&self, actor: String, ids: Vec<RunId>) -> Result<Vec<Result<StoredRun, Refusal>>, Refusal> {
+        self.change(move |scheduler| scheduler.cancel(&actor, &ids)).await
+    }
+
+    /// Gives, for each id, the id of the new run.
+    pub async fn retry(&self, actor: String, ids: Vec<RunId>) -> Result<Vec<Result<RunId, Refusal>>, Refusal> {
+        let numbers: Vec<_> = ids.iter().map(|id| id.number).collect();
+        let sizes = FxHashMap::from_iter(self.node.read(|reader| runs::sizes(reader.sql(), numbers)).await?);
+        let mut results = Vec::new();
+        while results.len() < ids.len() {
+            let rest = &ids[results.len()..];
+            let next = rest.iter().take(MOST_RETRIED).map(|id| sizes.get(&id.number).copied().unwrap_or(0));
+            let (actor, page) = (actor.clone(), rest[..rows_within(next, BYTES_PER_PAGE)].to_vec());
+            results.extend(self.change(move |scheduler| scheduler.retry(&actor, &page)).await?);
+        }
+        Ok(results)
+    }
+
+    /// Takes a set-aside event in again, or `corrected` in its place.
+    pub async fn replay_event(&self, actor: String, id: i64, corrected: Option<Event>) -> Result<(), Refusal> {
+        self.change(move |scheduler| scheduler.replay_event(&actor, id, corrected.as_ref())).await
+    }
+
+    /// Holds or releases every start, on every node.
+    pub async fn set_hold(&self, actor: String, on_hold: bool) -> Result<(), Refusal> {
+        self.change(move |scheduler| scheduler.set_hold(&actor, on_hold)).await
+    }
+
+    /// Signs a console session out, on every node.
+    pub async fn revoke_session(&self, id: i64, expires_at: Time) -> Result<(), Refusal> {
+        self.change(move |scheduler| scheduler.revoke_session(id, expires_at)).await
+    }
+
+    async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Scheduler) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        self.node.read(read).await
+        answer(self.node.dispatcher.run(change)).await
     }
 
     pub fn now(&self) -> Time {
@@ -124,8 +268,9 @@ impl Engine {
         self.node.restored_at.get().copied()
     }
 
-    pub fn store(&self) -> &Store {
-        &self.node.store
+    /// A key for one purpose, which is the same on every node of the cluster.
+    pub fn derive_key(&self, purpose: &str) -> [u8; 32] {
+        blake3::derive_key(purpose, self.node.store.secret())
     }
 
     pub fn settings(&self) -> &Settings {
@@ -134,20 +279,22 @@ impl Engine {
 
     /// Its schedules are armed, it can reach the store, and it is not shutting down.
     pub fn is_ready(&self) -> bool {
-        self.node.armed.load(SeqCst) && !self.node.leaving.load(SeqCst) && self.node.metrics.store_up.get() == 1
+        self.node.armed.load(SeqCst) && !self.node.leaving.load(SeqCst) && self.node.store_is_up.load(SeqCst)
     }
 
     pub fn status(&self) -> NodeStatus {
         let (node, metrics) = (&self.node, &self.node.metrics);
+        let mut sources = SourcesStatus::default();
+        self.sources.get().into_iter().flatten().for_each(|source| source.describe(&mut sources));
         NodeStatus {
             name: node.settings.node_name.clone(),
             ready: self.is_ready(),
             store: node.store.kind().into(),
-            store_up: metrics.store_up.get() == 1,
+            store_up: node.store_is_up.load(SeqCst),
             on_hold: node.on_hold.load(SeqCst),
             has_conductor: node.settings.conductor.is_some(),
             conductor_finds_nothing: self.targets.search_lag.finds_nothing(),
-            shards: metrics.shards_held.get(),
+            shards: node.shards_owned.load(SeqCst) as i64,
             schedules: metrics.schedules.get(),
             backlog: metrics.backlog.get(),
             backlog_age_seconds: metrics.backlog_age.get(),
@@ -155,15 +302,17 @@ impl Engine {
             waiting_events: metrics.waiting_events.get(),
             duplicate_window_seconds: metrics.duplicate_window.get(),
             clock_steps: metrics.clock_steps.get(),
-            kafka: self.consumers.lock().as_ref().map(|consumers| consumers.status()),
+            kafka: sources.kafka,
         }
     }
 
     /// In the OpenMetrics text format.
     pub fn metrics(&self) -> String {
-        self.node.metrics.kafka_lag.set(
-            self.status().kafka.iter().flat_map(|kafka| &kafka.partitions).filter_map(|partition| partition.lag).sum(),
-        );
-        self.node.metrics.encode()
+        let (metrics, status) = (&self.node.metrics, self.status());
+        let partitions = status.kafka.iter().flat_map(|kafka| &kafka.partitions);
+        metrics.kafka_lag.set(partitions.filter_map(|partition| partition.lag).sum());
+        metrics.store_up.set(status.store_up.into());
+        metrics.shards_held.set(status.shards);
+        metrics.encode()
     }
 }

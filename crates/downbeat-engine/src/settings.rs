@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use downbeat_runner::Secret;
-pub use downbeat_store::ledger::History;
-use downbeat_store::ledger::LedgerSettings;
+pub use downbeat_scheduler::History;
+use downbeat_scheduler::SchedulerSettings;
 use url::Url;
 
 use crate::clock::{Clock, SystemClock};
@@ -40,7 +40,7 @@ pub struct Settings {
     pub allowed_hosts: Vec<String>,
     /// How long a target has to answer a start, unless the schedule has a `timeout`.
     pub request_timeout: Duration,
-    /// For each HTTP target that `limits` does not name.
+    /// For each HTTP host that `limits` does not name. Schedules with no call out may go past it.
     pub concurrency: usize,
     /// By target: `host:port`, `conductor`, `kafka:TOPIC` or `workflow:NAME`.
     pub limits: BTreeMap<String, Limit>,
@@ -75,7 +75,7 @@ pub struct Limit {
 impl Settings {
     /// The defaults.
     pub fn new(store: impl Into<String>) -> Settings {
-        let ledger = LedgerSettings::new(Arc::new(|| SystemClock.wall()));
+        let defaults = SchedulerSettings::new(Arc::new(|| SystemClock.wall()));
         Settings {
             store: store.into(),
             store_schema: None,
@@ -93,12 +93,12 @@ impl Settings {
             request_timeout: Duration::from_secs(600),
             concurrency: 64,
             limits: BTreeMap::new(),
-            most_pending: ledger.most_queued as usize,
-            most_waiting: ledger.most_waiting,
-            duplicate_window: ledger.duplicate_window,
-            most_duplicate_keys: ledger.most_duplicate_keys,
-            samples_per_second: ledger.samples_per_second,
-            history: ledger.history,
+            most_pending: defaults.most_queued as usize,
+            most_waiting: defaults.most_waiting,
+            duplicate_window: defaults.duplicate_window,
+            most_duplicate_keys: defaults.most_duplicate_keys,
+            samples_per_second: defaults.samples_per_second,
+            history: defaults.history,
         }
     }
 

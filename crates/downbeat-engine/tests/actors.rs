@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use downbeat_core::Time;
 use downbeat_core::run::RunState;
 use downbeat_engine::clock::{Clock, SystemClock};
-use downbeat_engine::store::query::RunFilter;
-use downbeat_engine::{ApplyOptions, Engine, Settings};
+use downbeat_engine::{ApplyOptions, Engine, RunFilter, Settings};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -58,7 +57,7 @@ impl Rig {
 
     /// The slots of the runs in a state, oldest first.
     fn slots(&self, state: RunState) -> Vec<Time> {
-        let page = self.engine.store().read(|reader| reader.runs(&RunFilter::default(), None, 1000)).unwrap();
+        let page = self.runtime.block_on(self.engine.runs(RunFilter::default(), None, 1000)).unwrap();
         let mut slots: Vec<_> = page
             .items
             .iter()
@@ -107,8 +106,8 @@ fn a_panicking_dispatcher_comes_back_from_the_store() {
 }
 
 #[test]
-fn a_panicking_courier_comes_back_from_the_store() {
-    survives_a_panic_in("courier");
+fn a_panicking_delivery_queue_comes_back_from_the_store() {
+    survives_a_panic_in("delivery");
 }
 
 #[test]

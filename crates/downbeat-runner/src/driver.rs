@@ -15,7 +15,7 @@ use futures::{FutureExt, StreamExt};
 use crate::call::Outgoing;
 use crate::error::{Fallible, Standard};
 use crate::machine::Machine;
-use crate::machine::state::{self, Awaited, Frame, Ledger, State};
+use crate::machine::state::{self, Awaited, Counters, Frame, State};
 use crate::secrets::Vault;
 use crate::step::shown_error;
 use crate::{Checkpoint, Ending, Host, Program, Start, limits};
@@ -27,7 +27,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// Runs a workflow, or resumes it, until it ends or has nothing to do but wait. Dropping the future cancels it.
 pub async fn run(program: &Program, start: Start, host: &impl Host) -> Ending {
-    let (vault, input, State { ledger, context, root }) = match prepare(program, &start, host) {
+    let (vault, input, State { counters, context, root }) = match prepare(program, &start, host) {
         Ok(prepared) => prepared,
         Err(error) => return Ending::Faulted { error: *error, steps: Vec::new(), emits: Vec::new() },
     };
@@ -38,8 +38,8 @@ pub async fn run(program: &Program, start: Start, host: &impl Host) -> Ending {
         back_off: &|attempt, error, asked| host.back_off(attempt, error, asked),
         workflow_input: input,
         context,
-        slice: (Instant::now(), ledger.tasks),
-        ledger,
+        slice: (Instant::now(), counters.tasks),
+        counters,
         now: start.started_at,
         horizon: Time::MIN,
         calls: VecDeque::new(),
@@ -62,13 +62,13 @@ fn prepare(program: &Program, start: &Start, host: &impl Host) -> Fallible<(Vaul
         None => {
             let tag =
                 if program.secrets.is_empty() { String::new() } else { uuid::Uuid::new_v4().simple().to_string() };
-            State { ledger: Ledger { tag, ..Ledger::default() }, context: Datum::Null, root: None }
+            State { counters: Counters { tag, ..Counters::default() }, context: Datum::Null, root: None }
         }
     };
     if let Some((root, held)) = state.root.as_mut().zip(start.held) {
         root.discount(held);
     }
-    let vault = Vault::open(&program.secrets, &state.ledger.tag, start.state.is_some(), host)?;
+    let vault = Vault::open(&program.secrets, &state.counters.tag, start.state.is_some(), host)?;
     let input =
         Datum::parse(&start.input).map_err(|error| Standard::Validation.error(format_args!("the input is {error}")))?;
     let input = vault.conceal(&input, &[]);
@@ -76,7 +76,7 @@ fn prepare(program: &Program, start: &Start, host: &impl Host) -> Fallible<(Vaul
 }
 
 fn checkpoint(machine: &mut Machine, root: Option<&Frame>) -> Fallible<Checkpoint> {
-    let state = state::save(&machine.ledger, &machine.context, root, &machine.program.fingerprint)?;
+    let state = state::save(&machine.counters, &machine.context, root, &machine.program.fingerprint)?;
     machine.unsaved = false;
     machine.has_checkpoint = true;
     let reason = Awaited::by(root).retrying.map(|retrying| {

@@ -7,20 +7,25 @@ use crate::error::{Result, StoreError};
 use crate::migrations;
 use crate::sql::{Cell, Dialect, Param, Purpose, Sql, params};
 use crate::store::{Address, Location, WallClock};
+use crate::tables::rows_within;
 
 const ROWS_PER_PAGE: usize = 2000;
 /// A row can have megabytes, and PostgreSQL takes no statement over a gigabyte.
 const BYTES_PER_PAGE: usize = 8 << 20;
 const CACHE_MEGABYTES: u32 = 64;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Each table that outlives its nodes, and how many of its first columns make its primary key.
-const TABLES: [(&str, usize); 19] = [
+const TABLES: [(&str, usize); 23] = [
     ("settings", 1),
     ("serials", 1),
     ("tallies", 1),
     ("inbox", 1),
+    ("jobs", 1),
+    ("apply_pages", 2),
+    ("apply_overrides", 1),
     ("names", 1),
+    ("exclusions", 2),
     ("schedules", 1),
     ("revisions", 1),
     ("calendars", 1),
@@ -83,7 +88,7 @@ pub fn copy<'a>(from: impl Into<Address<'a>>, to: impl Into<Address<'a>>, clock:
 }
 
 fn connect(location: &Location) -> Result<Sql> {
-    location.connect(CACHE_MEGABYTES, PATIENCE)
+    location.connect(CACHE_MEGABYTES, TIMEOUT)
 }
 
 fn open_source(location: &Location) -> Result<Sql> {
@@ -158,7 +163,7 @@ fn copy_table(source: &mut Sql, target: &mut Sql, table: &str, key_width: usize)
             if last_key.is_empty() { String::new() } else { format!("WHERE ({key}) > ({})", placeholders(key_width)) };
         let select =
             |what: &str, rows: usize| format!("SELECT {what} FROM {table} {after} ORDER BY {key} LIMIT {rows}");
-        let rows = rows_in_a_page(&source.column(&select(&size, ROWS_PER_PAGE), &last_key)?);
+        let rows = rows_within(source.column(&select(&size, ROWS_PER_PAGE), &last_key)?, BYTES_PER_PAGE);
         let page = source.query(&select(&all, rows), &last_key, |row| {
             columns.iter().map(|(_, kind)| Ok(owned(row.cell()?, kind))).collect::<Result<Vec<_>>>()
         })?;
@@ -168,16 +173,6 @@ fn copy_table(source: &mut Sql, target: &mut Sql, table: &str, key_width: usize)
         let insert = format!("INSERT INTO {table} ({all}) {{values {}}}", placeholders(width));
         target.0.run_bulk(&insert, width, &page.concat(), None)?;
     }
-}
-
-/// At least one, if there is any.
-fn rows_in_a_page(sizes: &[usize]) -> usize {
-    let mut bytes = 0;
-    let fills = |size: &usize| {
-        bytes += size;
-        bytes >= BYTES_PER_PAGE
-    };
-    sizes.iter().position(fills).map_or(sizes.len(), |last| last + 1)
 }
 
 fn owned(cell: Cell, column_type: &str) -> Param<'static> {

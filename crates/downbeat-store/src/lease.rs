@@ -15,7 +15,7 @@ use crate::store::Store;
 /// A transaction that has waited this long for the rest of a statement is one that its own node has given up on.
 const LONGEST_STALL: Duration = Duration::from_secs(10);
 
-/// A node's standing after one round.
+/// What a node has after one renewal.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Share {
     /// Changes when the node was given up for dead and has joined anew.
@@ -87,7 +87,7 @@ impl Lease {
         self.number
     }
 
-    /// From the next round on, all of this node's shards are surplus.
+    /// From the next renewal on, all of this node's shards are surplus.
     pub fn prepare_to_leave(&mut self) {
         self.leaving = true;
     }
@@ -97,8 +97,8 @@ impl Lease {
     }
 
     /// Renews the lease and claims what is free. `node_time` is this node's own clock, to record its skew.
-    pub fn round(&mut self, node_time: impl Fn() -> Time) -> Result<Share> {
-        let share = self.renew(node_time).and_then(|now| self.balance(now));
+    pub fn renew(&mut self, node_time: impl Fn() -> Time) -> Result<Share> {
+        let share = self.extend(node_time).and_then(|now| self.balance(now));
         self.had_trouble = share.is_err();
         share
     }
@@ -140,7 +140,7 @@ impl Lease {
         Ok(())
     }
 
-    fn renew(&mut self, node_time: impl Fn() -> Time) -> Result<Time> {
+    fn extend(&mut self, node_time: impl Fn() -> Time) -> Result<Time> {
         let now = self.sql.0.now()?;
         if self.had_trouble {
             self.spare_others_until = self.expiry(now);

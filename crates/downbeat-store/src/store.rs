@@ -20,7 +20,7 @@ const READERS: usize = 6;
 const READER_CACHE_MEGABYTES: u32 = 4;
 const WRITER_CACHE_MEGABYTES: u32 = 64;
 /// Longer than a write's own statement time-out, so that a slow server gets to say so itself.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What SQLite, which has no clock worth asking, takes for the database's.
 pub type WallClock = Arc<dyn Fn() -> Time + Send + Sync>;
@@ -99,10 +99,10 @@ impl Location {
         if let Location::File(path, _) = self { lock_beside(path).map(Some) } else { Ok(None) }
     }
 
-    pub(crate) fn connect(&self, cache_megabytes: u32, patience: Duration) -> Result<Sql> {
+    pub(crate) fn connect(&self, cache_megabytes: u32, timeout: Duration) -> Result<Sql> {
         let driver: Box<dyn Driver> = match self {
             Location::File(path, clock) => Box::new(Sqlite::open(path, cache_megabytes, clock.clone())?),
-            Location::Server(server) => Box::new(Postgres::new((**server).clone(), patience)),
+            Location::Server(server) => Box::new(Postgres::new((**server).clone(), timeout)),
         };
         Ok(Sql(driver))
     }
@@ -123,8 +123,7 @@ impl Store {
     }
 
     fn open_at(mut location: Location, exclusive: Option<File>) -> Result<Store> {
-        let mut sql =
-            migrations::migrate(&mut location, |location| location.connect(READER_CACHE_MEGABYTES, PATIENCE))?;
+        let mut sql = migrations::migrate(&mut location, |location| location.connect(READER_CACHE_MEGABYTES, TIMEOUT))?;
         let settings =
             sql.first("SELECT store_id, secret FROM settings", &[], |row| Ok((row.get()?, row.get::<Vec<u8>>()?)))?;
         let settings = settings.and_then(|(id, secret)| Some((id, secret.try_into().ok()?)));
@@ -167,14 +166,14 @@ impl Store {
     /// Reads on a pooled connection, blocking until one is free.
     pub fn read<T, E: From<StoreError>>(&self, read: impl FnOnce(&mut Reader) -> Result<T, E>) -> Result<T, E> {
         let mut readers = self.0.readers.lock();
-        if self.0.reader_returned.wait_while_for(&mut readers, |readers| readers.is_empty(), PATIENCE).timed_out() {
+        if self.0.reader_returned.wait_while_for(&mut readers, |readers| readers.is_empty(), TIMEOUT).timed_out() {
             return Err(StoreError::Unavailable("every connection for reading is in use".into()).into());
         }
         let mut borrowed = Borrowed { sql: readers.pop().flatten(), pool: &self.0 };
         drop(readers);
         let sql = match &mut borrowed.sql {
             Some(sql) => sql,
-            empty => empty.insert(self.0.location.connect(READER_CACHE_MEGABYTES, PATIENCE)?),
+            empty => empty.insert(self.0.location.connect(READER_CACHE_MEGABYTES, TIMEOUT)?),
         };
         read(&mut Reader { sql, catalog: self.catalog(), directory: &self.0.directory })
     }
@@ -184,16 +183,22 @@ impl Store {
         if let Location::Server(server) = &self.0.location { server.schema.as_ref() } else { None }
     }
 
-    pub(crate) fn catalog(&self) -> &Catalog {
+    pub fn catalog(&self) -> &Catalog {
         &self.0.catalog
     }
 
-    pub(crate) fn writer(&self) -> Result<Sql> {
-        self.0.location.connect(WRITER_CACHE_MEGABYTES, PATIENCE)
+    /// A connection for one thread to keep.
+    pub fn reader(&self) -> Result<Sql> {
+        self.connect(TIMEOUT)
     }
 
-    pub(crate) fn connect(&self, patience: Duration) -> Result<Sql> {
-        self.0.location.connect(READER_CACHE_MEGABYTES, patience)
+    /// The same, with a larger cache.
+    pub fn writer(&self) -> Result<Sql> {
+        self.0.location.connect(WRITER_CACHE_MEGABYTES, TIMEOUT)
+    }
+
+    pub(crate) fn connect(&self, timeout: Duration) -> Result<Sql> {
+        self.0.location.connect(READER_CACHE_MEGABYTES, timeout)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
@@ -19,6 +19,8 @@ use crate::problem::Problem;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough for the largest apply.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long a request is sent again to a server that is busy with other large ones.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(900);
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Server")]
@@ -172,6 +174,20 @@ impl Client {
                 self.shown_server()
             ))
         })
+    }
+
+    /// As [`Client::send`], and again for as long as the reply is 429, which means that nothing was done.
+    pub async fn send_when_admitted<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ClientError> {
+        let began = Instant::now();
+        while let Some(attempt) = request.try_clone().filter(|_| began.elapsed() < BUSY_TIMEOUT) {
+            match self.send(attempt).await {
+                Err(error) if error.status() == Some(429) => {
+                    tokio::time::sleep(Duration::from_millis(rand::random_range(1000..2000))).await;
+                }
+                result => return result,
+            }
+        }
+        self.send(request).await
     }
 
     fn request_to(&self, method: Method, api: &str, path: &[&str]) -> RequestBuilder {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use similar::{ChangeTag, TextDiff};
 
 /// After this a diff is still right, but may be longer than it need be.
-const DIFF_PATIENCE: Duration = Duration::from_millis(50);
+const DIFF_TIMEOUT: Duration = Duration::from_millis(50);
 const CONTEXT_LINES: usize = 2;
 
 /// Changed lines and their neighbours.
@@ -20,7 +20,7 @@ pub struct Hunk {
 pub fn diff(before: &str, after: &str) -> Vec<Hunk> {
     let [before, after] =
         [before, after].map(|source| indented(source).lines().flat_map(|line| [line, "\n"]).collect::<String>());
-    let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&before, &after);
+    let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&before, &after);
     let mut unified = diff.unified_diff();
     let hunks = unified.context_radius(CONTEXT_LINES).iter_hunks().map(|hunk| {
         let lines = hunk.iter_changes().map(|line| (line.tag(), format!("{} {}", line.tag(), line.value().trim_end())));

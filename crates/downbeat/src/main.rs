@@ -1,6 +1,7 @@
 //! Starts workflows on time or on events.
 
 mod access;
+mod admission;
 mod api;
 mod app;
 mod cli;
@@ -12,6 +13,7 @@ mod console;
 mod files;
 mod layout;
 mod logging;
+mod offload;
 mod problem;
 mod serve;
 mod terminal;

@@ -12,14 +12,13 @@ use actix_web::rt::System;
 use actix_web::{HttpServer, web};
 use anyhow::{Context, Result, bail};
 use downbeat_core::zone;
-use downbeat_engine::store::Refusal;
-use downbeat_engine::store::ledger::ChangeKind;
-use downbeat_engine::{ApplyOptions, Engine};
+use downbeat_engine::{ApplyOptions, ChangeKind, Engine, NodeStatus, Refusal};
 use openssl::ssl::{SslAcceptor, SslAcceptorBuilder, SslFiletype, SslMethod};
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::access::{self, Access, SHORTEST_SAFE_TOKEN, Token};
+use crate::admission::Admission;
 use crate::app::App;
 use crate::config::{Config, ServeArgs};
 use crate::files::{self, Faults, Files};
@@ -34,7 +33,7 @@ const CONNECTION_BACKLOG: u32 = 4096;
 const MOST_CHANGES_LOGGED: usize = 100;
 /// Longer than proxies keep an idle connection, so that no request meets a closing one.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
-const HEADER_PATIENCE: Duration = Duration::from_secs(30);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn run(arguments: &ServeArgs) -> ExitCode {
     let (config, faults) = arguments.config();
@@ -86,7 +85,8 @@ fn serve(config: &Config, paths: &[PathBuf]) -> Result<()> {
 
     let engine = Engine::start(config.engine_settings(bound, &public_url))?;
     let app = web::Data::new(App {
-        access: Access::new(config.all_tokens(), config.secret_prefixes(), public_url, engine.store().secret()),
+        access: Access::new(config.all_tokens(), config.secret_prefixes(), public_url, &engine),
+        admission: Admission::new(config.body_timeout),
         engine: engine.clone(),
         max_event_bytes: config.max_event_bytes,
         webhook_origins: config.webhook_origins.clone(),
@@ -102,7 +102,7 @@ fn serve(config: &Config, paths: &[PathBuf]) -> Result<()> {
         });
         let starting = async {
             apply(&engine, files).await?;
-            anyhow::Ok(engine.start_consumers().await?)
+            anyhow::Ok(engine.start_sources().await?)
         };
         tokio::select! {
             started = starting => started?,
@@ -110,7 +110,7 @@ fn serve(config: &Config, paths: &[PathBuf]) -> Result<()> {
         }
         let server = http_server(app, listener, tls)?;
         let (handle, mut running) = (server.handle(), actix_web::rt::spawn(server));
-        let (node, store) = (&*engine.settings().node_name, engine.store().kind());
+        let NodeStatus { name: node, store, .. } = engine.status();
         tracing::info!(node, store, "listening on {}://{bound}", config.scheme());
         if config.paused {
             tracing::warn!("every start is on hold until `downbeat release`");
@@ -189,7 +189,7 @@ fn http_server(app: web::Data<App>, listener: TcpListener, tls: Option<SslAccept
             .default_service(web::to(api::no_such_route))
     };
     let server = HttpServer::new(routes).disable_signals().shutdown_timeout(1);
-    let server = server.keep_alive(KEEP_ALIVE).client_request_timeout(HEADER_PATIENCE);
+    let server = server.keep_alive(KEEP_ALIVE).client_request_timeout(HEADER_TIMEOUT);
     Ok(match tls {
         Some(tls) => server.listen_openssl(listener, tls)?.run(),
         None => server.listen(listener)?.run(),

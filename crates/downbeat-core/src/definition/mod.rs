@@ -20,6 +20,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use smallvec::SmallVec;
 
 use crate::Invalid;
 use crate::calendar::Calendar;
@@ -193,7 +194,7 @@ struct Reader {
     is_lenient: bool,
     parsed: Parsed,
     errors: Vec<Invalid>,
-    versions_by_name: HashMap<Box<str>, Vec<Option<semver::Version>>>,
+    versions_by_name: HashMap<Box<str>, SmallVec<[Option<semver::Version>; 1]>>,
     calendar_names: HashSet<String>,
 }
 

@@ -114,5 +114,5 @@ fn every(value: &Value) -> Result<Period, Invalid> {
 }
 
 fn after(value: &Value) -> Result<Delay, Invalid> {
-    wrapped(value).map_or_else(|| Period::parse(value).map(Delay::Fixed), |expression| expression.map(Delay::Computed))
+    wrapped(value).map_or_else(|| Period::parse(value).map(Delay::Fixed), |expression| expression.map(Delay::computed))
 }

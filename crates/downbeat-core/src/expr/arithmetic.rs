@@ -9,7 +9,7 @@ use jaq_core::{Error, ValR};
 use jaq_json::Num;
 
 use super::datum::{Datum, Members, Nested};
-use super::meter::{self, Limit};
+use super::fuel::{self, Limit};
 
 impl Add for Datum {
     type Output = ValR<Datum>;
@@ -18,8 +18,8 @@ impl Add for Datum {
             (Datum::Null, value) | (value, Datum::Null) => value,
             (Datum::Number(a), Datum::Number(b)) => Datum::number(a + b),
             (Datum::String(mut a), Datum::String(b)) => {
-                meter::require(a.len() + b.len() <= Datum::MAX_SIZE, Limit::Size);
-                meter::charge_bytes(b.len() + if Arc::strong_count(&a) > 1 { a.len() } else { 0 });
+                fuel::require(a.len() + b.len() <= Datum::MAX_SIZE, Limit::Size);
+                fuel::charge_bytes(b.len() + if Arc::strong_count(&a) > 1 { a.len() } else { 0 });
                 Arc::make_mut(&mut a).push_str(&b);
                 Datum::String(a)
             }
@@ -44,7 +44,7 @@ impl Sub for Datum {
         match (self, other) {
             (Datum::Number(a), Datum::Number(b)) => Ok(Datum::number(a - b)),
             (Datum::Array(a), Datum::Array(b)) => {
-                meter::charge(a.children.len());
+                fuel::charge(a.children.len());
                 let unwanted: BTreeSet<&Datum> = b.children.iter().collect();
                 Ok(a.children.iter().filter(|item| !unwanted.contains(item)).cloned().collect())
             }
@@ -71,7 +71,7 @@ fn repeat(text: &str, times: f64) -> Datum {
     if times < 0.0 || times.is_nan() {
         return Datum::Null;
     }
-    meter::require(text.len().saturating_mul(times as usize) <= Datum::MAX_SIZE, Limit::Size);
+    fuel::require(text.len().saturating_mul(times as usize) <= Datum::MAX_SIZE, Limit::Size);
     text.repeat(times as usize).into()
 }
 
@@ -95,7 +95,7 @@ impl Div for Datum {
         match (self, other) {
             (Datum::Number(a), Datum::Number(b)) if !is_zero(&b) => Ok(Datum::number(a / b)),
             (Datum::String(text), Datum::String(separator)) => {
-                meter::charge_bytes(text.len() + separator.len());
+                fuel::charge_bytes(text.len() + separator.len());
                 let keep = !text.is_empty() && !separator.is_empty();
                 Ok(text.split(separator.as_str()).filter(|part| keep || !part.is_empty()).map(Datum::from).collect())
             }

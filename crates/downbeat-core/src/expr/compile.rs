@@ -1,12 +1,14 @@
 //! From text to a jaq program that holds only the functions that it uses, about a hundredth of the whole library.
 
+use std::sync::OnceLock;
+
 use jaq_core::compile::Undefined;
 use jaq_core::load::parse::{Def, Term};
 use jaq_core::load::{Arena, File, Lexer, Loader, Parser};
 
 use super::comparison::{self, Comparison};
+use super::fuel::Fueled;
 use super::library::{self, FUNCTIONS, Function};
-use super::meter::Metered;
 use super::roots;
 use super::syntax::{self, Name, Uses};
 use crate::Invalid;
@@ -22,10 +24,10 @@ pub struct Compiled {
     pub text: Box<str>,
     pub plain_path: Option<Box<[String]>>,
     pub roots: Vec<String>,
-    pub comparison: Option<Comparison>,
+    pub comparison: OnceLock<Option<Comparison>>,
     /// Those that it uses, in the order in which `filter` takes them.
     pub variables: Box<[Variable]>,
-    pub filter: jaq_core::Filter<Metered>,
+    pub filter: jaq_core::Filter<Fueled>,
 }
 
 pub struct Variable {
@@ -39,21 +41,29 @@ pub fn compile(text: &str, variables: &[&str]) -> Result<Compiled, Invalid> {
         let cause = format!("the expression goes past the limit of {} KiB", MAX_TEXT_BYTES >> 10);
         return Err(Invalid::new(cause).fix("split it over several tasks"));
     }
+    with_stack_for(text, || build(text, variables))
+        .unwrap_or_else(|| Err(Invalid::new("the expression is too large to compile").fix("make it shorter")))
+}
+
+pub fn leading_comparison(text: &str) -> Option<Comparison> {
+    with_stack_for(text, || comparison::find(text, &parse(text).ok()?, |left| parse(left).is_ok()))?
+}
+
+/// Calls `read` on a stack that is deep enough to parse and compile `text`. Nothing if there is no such thread.
+fn with_stack_for<T: Send>(text: &str, read: impl FnOnce() -> T + Send) -> Option<T> {
     let most_tokens = text.split(|c: char| !c.is_ascii_alphanumeric()).count();
     if most_tokens <= TOKENS_ON_ANY_STACK {
-        return build(text, variables);
+        return Some(read());
     }
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size((1 << 20) + most_tokens * STACK_BYTES_PER_TOKEN);
-        let built = thread.spawn_scoped(scope, || build(text, variables)).ok().and_then(|thread| thread.join().ok());
-        built.unwrap_or_else(|| Err(Invalid::new("the expression is too large to compile").fix("make it shorter")))
+        thread.spawn_scoped(scope, read).ok()?.join().ok()
     })
 }
 
 fn build(text: &str, offered: &[&str]) -> Result<Compiled, Invalid> {
     let mut body = parse(text)?;
     let plain_path = syntax::plain_path(&body);
-    let comparison = comparison::find(text, &body, |left| parse(left).is_ok());
     let mut roots = Vec::new();
     roots::find(&body, &mut roots);
     let mut needs = Needs::default();
@@ -68,7 +78,7 @@ fn build(text: &str, offered: &[&str]) -> Result<Compiled, Invalid> {
     let arena = Arena::default();
     let modules = Loader::new(needs.definitions).load(&arena, File { code: MAIN, path: () });
     let natives = needs.has_natives.then(library::natives).into_iter().flatten();
-    let filter = jaq_core::Compiler::<&str, Metered>::default()
+    let filter = jaq_core::Compiler::<&str, Fueled>::default()
         .with_funs(natives.filter(|(name, args, _)| needs.functions.contains(&(name, args.len()))).collect::<Vec<_>>())
         .with_global_vars(names.iter().map(String::as_str))
         .compile(modules.map_err(|_| Invalid::new("the expression cannot be loaded"))?)
@@ -76,7 +86,7 @@ fn build(text: &str, offered: &[&str]) -> Result<Compiled, Invalid> {
             let first = errors.iter().flat_map(|(_, errors)| errors).next();
             first.map_or_else(Invalid::default, |(name, what)| undefined(name, what, offered))
         })?;
-    Ok(Compiled { text: text.into(), plain_path, roots, comparison, variables, filter })
+    Ok(Compiled { text: text.into(), plain_path, roots, comparison: OnceLock::new(), variables, filter })
 }
 
 fn parse(text: &str) -> Result<Term<&str>, Invalid> {

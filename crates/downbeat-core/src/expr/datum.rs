@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jaq_json::Num;
 
-use super::meter::{self, Limit};
+use super::fuel::{self, Limit};
 
 /// An object's members, in the order that they were written.
 pub type Members = jaq_json::Map<Arc<str>, Datum>;
@@ -36,7 +36,7 @@ const STEPS_TO_NEST: usize = 3;
 
 impl<T> Nested<T> {
     pub(super) fn new(children: T) -> Nested<T> {
-        meter::charge(STEPS_TO_NEST);
+        fuel::charge(STEPS_TO_NEST);
         Nested { children, size: 2, depth: 1 }
     }
 
@@ -44,9 +44,9 @@ impl<T> Nested<T> {
     pub(super) fn count(&mut self, key_size: usize, child: &Datum) {
         self.size = self.size.saturating_add(key_size + 1).saturating_add(child.size());
         self.depth = self.depth.max(child.depth() + 1);
-        meter::charge(1);
-        meter::require(self.size <= Datum::MAX_SIZE, Limit::Size);
-        meter::require(self.depth <= Datum::MAX_DEPTH, Limit::Depth);
+        fuel::charge(1);
+        fuel::require(self.size <= Datum::MAX_SIZE, Limit::Size);
+        fuel::require(self.depth <= Datum::MAX_DEPTH, Limit::Depth);
     }
 
     /// Takes a child out of the size. The depth stays, as an upper bound.
@@ -66,7 +66,7 @@ impl Nested<Vec<Datum>> {
     }
 
     pub(super) fn edit(this: &mut Arc<Self>) -> &mut Self {
-        meter::charge(if Arc::strong_count(this) > 1 { this.children.len() / 2 } else { 0 });
+        fuel::charge(if Arc::strong_count(this) > 1 { this.children.len() / 2 } else { 0 });
         Arc::make_mut(this)
     }
 }
@@ -74,7 +74,7 @@ impl Nested<Vec<Datum>> {
 impl Nested<Members> {
     pub(super) fn insert(&mut self, key: Arc<str>, value: Datum) {
         let key_size = key_size(&key);
-        meter::charge_bytes(key_size);
+        fuel::charge_bytes(key_size);
         if let Some(old) = self.children.insert(key, value.clone()) {
             self.discount(key_size, &old);
         }
@@ -82,7 +82,7 @@ impl Nested<Members> {
     }
 
     pub(super) fn edit(this: &mut Arc<Self>) -> &mut Self {
-        meter::charge(if Arc::strong_count(this) > 1 { this.children.len() } else { 0 });
+        fuel::charge(if Arc::strong_count(this) > 1 { this.children.len() } else { 0 });
         Arc::make_mut(this)
     }
 }
@@ -106,7 +106,7 @@ impl Datum {
             Num::BigInt(_) => number.as_isize().map_or(number, Num::Int),
             _ => number,
         });
-        meter::require(number.size() <= Datum::MAX_DIGITS, Limit::Digits);
+        fuel::require(number.size() <= Datum::MAX_DIGITS, Limit::Digits);
         number.charge_digits();
         number
     }
@@ -114,7 +114,7 @@ impl Datum {
     /// Working with a big integer, or printing one, takes about a step a digit.
     pub(super) fn charge_digits(&self) {
         if let Datum::Number(Num::BigInt(_)) = self {
-            meter::charge(self.size());
+            fuel::charge(self.size());
         }
     }
 
@@ -239,8 +239,8 @@ impl From<f64> for Datum {
 
 impl From<String> for Datum {
     fn from(text: String) -> Datum {
-        meter::require(text.len() <= Datum::MAX_SIZE, Limit::Size);
-        meter::charge_bytes(text.len());
+        fuel::require(text.len() <= Datum::MAX_SIZE, Limit::Size);
+        fuel::charge_bytes(text.len());
         Datum::String(Arc::new(text))
     }
 }
@@ -261,13 +261,13 @@ impl FromIterator<Datum> for Datum {
 
 impl PartialEq for Datum {
     fn eq(&self, other: &Datum) -> bool {
-        meter::charge(1);
+        fuel::charge(1);
         match (self, other) {
             (Datum::Number(a), Datum::Number(b)) => a == b,
             (Datum::Array(a), Datum::Array(b)) => a.children == b.children,
             (Datum::Object(a), Datum::Object(b)) => {
                 let shared = |(key, value): (&Arc<str>, &Datum)| {
-                    meter::charge_bytes(key.len());
+                    fuel::charge_bytes(key.len());
                     b.children.get(key) == Some(value)
                 };
                 a.children.len() == b.children.len() && a.children.iter().all(shared)
@@ -288,7 +288,7 @@ impl PartialOrd for Datum {
 /// jq's order: by kind, and objects by their sorted keys before their values.
 impl Ord for Datum {
     fn cmp(&self, other: &Datum) -> Ordering {
-        meter::charge(1);
+        fuel::charge(1);
         match (self, other) {
             (Datum::Bool(a), Datum::Bool(b)) => a.cmp(b),
             (Datum::Number(a), Datum::Number(b)) => a.cmp(b),
@@ -306,14 +306,14 @@ impl Ord for Datum {
 }
 
 fn compare_text(a: &str, b: &str) -> Ordering {
-    meter::charge_bytes(a.len().min(b.len()));
+    fuel::charge_bytes(a.len().min(b.len()));
     a.cmp(b)
 }
 
 fn sorted(members: &Members) -> Vec<(&str, &Datum)> {
     let mut sorted: Vec<_> = members.iter().map(|(key, value)| (&**key, value)).collect();
     sorted.sort_unstable_by(|a, b| {
-        meter::charge(1);
+        fuel::charge(1);
         compare_text(a.0, b.0)
     });
     sorted

@@ -11,7 +11,7 @@ use jaq_core::{Error, Exn, ValR, ValX};
 use jaq_json::Num;
 
 use super::datum::{Datum, Members, Nested, key_size};
-use super::meter::{self, Limit};
+use super::fuel::{self, Limit};
 
 const ITERABLE: &str = "iterable (array or object)";
 
@@ -55,14 +55,14 @@ fn update_member<'a>(
     // The old value is moved out, so that the update can change it in place.
     let old = members.children.get_mut(key).map(std::mem::take);
     old.iter().for_each(|old| members.discount(key_size(key), old));
-    meter::charge_bytes(key.len());
+    fuel::charge_bytes(key.len());
     match update(old.unwrap_or_default()).transpose()? {
         Some(new) => {
             members.count(key_size(key), &new);
             members.children.insert(key.into(), new);
         }
         None => {
-            meter::charge(members.children.len() / 8);
+            fuel::charge(members.children.len() / 8);
             members.children.shift_remove(key);
         }
     }
@@ -84,12 +84,12 @@ fn update_item<'a>(
             items.children[position] = new;
         }
         Some(new) => {
-            meter::require(position < Datum::MAX_SIZE, Limit::Size);
+            fuel::require(position < Datum::MAX_SIZE, Limit::Size);
             (length..position).for_each(|_| items.push(Datum::Null));
             items.push(new);
         }
         None if position < length => {
-            meter::charge((length - position) / 32);
+            fuel::charge((length - position) / 32);
             items.children.remove(position);
         }
         None => {}
@@ -110,7 +110,7 @@ fn without(value: &Datum, paths: &[&[Datum]]) -> ValR<Option<Datum>, Datum> {
     let mut by_child = BTreeMap::<usize, Vec<&[Datum]>>::new();
     for path in paths {
         let Some((key, rest)) = path.split_first() else { return Ok(None) };
-        meter::charge(1 + key.size() / 32);
+        fuel::charge(1 + key.size() / 32);
         let one = |position: Option<usize>| position.map_or(0..0, |position| position..position.saturating_add(1));
         let children = match (value, key) {
             (Datum::Null, _) => 0..0,
@@ -119,7 +119,7 @@ fn without(value: &Datum, paths: &[&[Datum]]) -> ValR<Option<Datum>, Datum> {
             (Datum::Array(array), Datum::Object(_)) if rest.is_empty() => span(bounds_of(key), array.children.len())?,
             _ => return Err(Error::index(value.clone(), key.clone())),
         };
-        meter::charge(children.len());
+        fuel::charge(children.len());
         children.for_each(|child| by_child.entry(child).or_default().push(rest));
     }
     let left = |position: usize, child: &Datum| match by_child.get(&position) {
@@ -142,7 +142,7 @@ fn without(value: &Datum, paths: &[&[Datum]]) -> ValR<Option<Datum>, Datum> {
 
 impl jaq_core::ValT for Datum {
     fn from_num(digits: &str) -> ValR<Datum> {
-        meter::require(digits.len() <= Datum::MAX_DIGITS, Limit::Digits);
+        fuel::require(digits.len() <= Datum::MAX_DIGITS, Limit::Digits);
         Ok(Datum::number(Num::from_str_radix(digits, 10).unwrap_or_else(|| Num::from_dec_str(digits))))
     }
 
@@ -158,7 +158,7 @@ impl jaq_core::ValT for Datum {
         match self {
             Datum::Array(_) => Box::new(self.values().enumerate().map(|(position, item)| Ok((position.into(), item?)))),
             Datum::Object(object) => Box::new((0..object.children.len()).filter_map(move |position| {
-                meter::charge(2);
+                fuel::charge(2);
                 object.children.get_index(position).map(|(key, value)| Ok((Datum::from(&**key), value.clone())))
             })),
             other => box_once(Err(Error::typ(other, ITERABLE))),
@@ -167,7 +167,7 @@ impl jaq_core::ValT for Datum {
 
     fn values(self) -> Box<dyn Iterator<Item = ValR<Datum>>> {
         let visit = |child: &Datum| {
-            meter::charge(1);
+            fuel::charge(1);
             Ok(child.clone())
         };
         match self {
@@ -178,7 +178,7 @@ impl jaq_core::ValT for Datum {
     }
 
     fn index(self, index: &Datum) -> ValR<Datum> {
-        meter::charge(1 + index.as_str().map_or(0, |key| key.len() / 32));
+        fuel::charge(1 + index.as_str().map_or(0, |key| key.len() / 32));
         let found = match (&self, index) {
             (Datum::Null, _) => None,
             (Datum::Object(_), Datum::String(key)) => self.get(key),
@@ -196,7 +196,7 @@ impl jaq_core::ValT for Datum {
             Datum::Null => Ok(Datum::Null),
             Datum::Array(array) => Ok(array.children[span(bounds, array.children.len())?].iter().cloned().collect()),
             Datum::String(text) => {
-                meter::charge_bytes(text.len());
+                fuel::charge_bytes(text.len());
                 let span = span(bounds, text.chars().count())?;
                 let byte = |position| text.char_indices().nth(position).map_or(text.len(), |(byte, _)| byte);
                 Ok(text[byte(span.start)..byte(span.end)].into())
@@ -208,11 +208,11 @@ impl jaq_core::ValT for Datum {
     fn map_values<'a, I: Iterator<Item = ValX<'a, Datum>>>(self, opt: Opt, f: impl Fn(Datum) -> I) -> ValX<'a, Datum> {
         match &self {
             Datum::Array(array) => {
-                meter::charge(array.children.len());
+                fuel::charge(array.children.len());
                 array.children.iter().cloned().flat_map(f).collect()
             }
             Datum::Object(object) => {
-                meter::charge(object.children.len());
+                fuel::charge(object.children.len());
                 let mut updated = Nested::new(Members::default());
                 for (key, value) in &object.children {
                     f(value.clone()).next().transpose()?.into_iter().for_each(|new| updated.insert(key.clone(), new));
@@ -270,7 +270,7 @@ impl jaq_core::ValT for Datum {
 impl jaq_std::ValT for Datum {
     fn into_seq<S: FromIterator<Datum>>(self) -> Result<S, Datum> {
         let Some(items) = self.as_array() else { return Err(self) };
-        meter::charge(items.len());
+        fuel::charge(items.len());
         Ok(items.iter().cloned().collect())
     }
 
@@ -291,7 +291,7 @@ impl jaq_std::ValT for Datum {
     }
 
     fn as_bytes(&self) -> Option<&[u8]> {
-        self.as_str().map(str::as_bytes).inspect(|bytes| meter::charge_bytes(bytes.len()))
+        self.as_str().map(str::as_bytes).inspect(|bytes| fuel::charge_bytes(bytes.len()))
     }
 
     fn as_sub_str(&self, part: &[u8]) -> Datum {

@@ -10,7 +10,7 @@ use jaq_json::Num;
 use serde_json::Value;
 
 use super::datum::{Datum, Members, Nested};
-use super::meter::{self, Limit};
+use super::fuel::{self, Limit};
 use crate::Invalid;
 
 /// The largest value that a jq error shows in full.
@@ -29,7 +29,7 @@ impl<E: Into<Error>> From<E> for Unreadable {
 
 impl Datum {
     pub fn parse(json: &str) -> Result<Datum, Invalid> {
-        meter::charge_bytes(json.len());
+        fuel::charge_bytes(json.len());
         let mut lexer = SliceLexer::new(json.trim_start_matches('\u{feff}').as_bytes());
         let read = lexer.exactly_one(Lex::ws_peek, |next, lexer| read(next, lexer, Datum::MAX_DEPTH));
         read.map_err(|error| {
@@ -43,7 +43,7 @@ impl Datum {
 
     /// Compact JSON. As in jq, NaN is written as null and an infinity as the largest float.
     pub fn to_json(&self) -> String {
-        meter::charge_bytes(self.size());
+        fuel::charge_bytes(self.size());
         let mut json = String::with_capacity(self.size() + self.size() / 8);
         let _cannot_fail = write(self, &mut json);
         json
@@ -112,7 +112,7 @@ fn read(next: u8, lexer: &mut SliceLexer, levels: usize) -> Result<Datum, Unread
 }
 
 fn write(datum: &Datum, out: &mut impl Write) -> fmt::Result {
-    meter::charge(1);
+    fuel::charge(1);
     datum.charge_digits();
     match datum {
         Datum::Null => out.write_str("null"),
@@ -143,7 +143,7 @@ fn write(datum: &Datum, out: &mut impl Write) -> fmt::Result {
 
 fn write_string(text: &str, out: &mut impl Write) -> fmt::Result {
     if text.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
-        meter::charge(text.len() / 8);
+        fuel::charge(text.len() / 8);
         return out.write_str(&serde_json::to_string(text).map_err(|_| fmt::Error)?);
     }
     ["\"", text, "\""].into_iter().try_for_each(|part| out.write_str(part))
@@ -152,7 +152,7 @@ fn write_string(text: &str, out: &mut impl Write) -> fmt::Result {
 /// JSON. Inside an evaluation this is how jaq words its errors, and there a large value is named and not shown.
 impl fmt::Display for Datum {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if meter::is_running() && self.size() > SHOWN_BYTES {
+        if fuel::is_running() && self.size() > SHOWN_BYTES {
             write!(f, "a large {}", self.kind())
         } else {
             write(self, f)

@@ -1,4 +1,4 @@
-//! The functions that an expression may call: jaq's, less those that reach outside or cannot be metered, plus ours.
+//! The functions that an expression may call: jaq's, less those that reach outside or cannot be charged fuel, plus ours.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use jaq_core::native::{Fun, bome, unary, v};
 use jaq_core::{Error, Native, RunPtr, ValR, ValT};
 use rustc_hash::FxHashMap;
 
-use super::meter::{self, Limit, Metered};
+use super::fuel::{self, Fueled, Limit};
 use super::syntax::{self, Name, PATH_GUARD, Uses};
 use super::{Datum, indexing, patterns};
 
@@ -42,27 +42,27 @@ fn is_offered(name: &str) -> bool {
 }
 
 /// Where two have one name, jaq calls the first.
-pub fn natives() -> impl Iterator<Item = Fun<Metered>> {
+pub fn natives() -> impl Iterator<Item = Fun<Fueled>> {
     let theirs = jaq_core::funs().chain(jaq_std::funs()).filter(|(name, ..)| is_offered(name));
     let renamed = theirs.map(|(name, args, native)| {
         (WRAPPED.iter().find(|(wrapped, _)| *wrapped == name).map_or(name, |(_, inner)| inner), args, native)
     });
-    let ours = OURS.iter().map(|(name, arity, run)| (*name, v(*arity), Native::<Metered>::new(*run)));
+    let ours = OURS.iter().map(|(name, arity, run)| (*name, v(*arity), Native::<Fueled>::new(*run)));
     ours.chain([path_guard()]).chain(renamed)
 }
 
 /// Passes its input on, and ends the evaluation if the path that is being traced has grown too long.
-fn path_guard() -> Fun<Metered> {
-    let guard = Native::<Metered>::new(|cv| bome(Ok(cv.1))).with_update(|cv, update| update(cv.1)).with_paths(|cv| {
+fn path_guard() -> Fun<Fueled> {
+    let guard = Native::<Fueled>::new(|cv| bome(Ok(cv.1))).with_update(|cv, update| update(cv.1)).with_paths(|cv| {
         let length = cv.1.1.iter().count();
-        meter::charge(length / 8);
-        meter::require(length <= Datum::MAX_DEPTH, Limit::Depth);
+        fuel::charge(length / 8);
+        fuel::require(length <= Datum::MAX_DEPTH, Limit::Depth);
         jaq_core::box_iter::box_once(Ok(cv.1))
     });
     (PATH_GUARD, v(0), guard)
 }
 
-const OURS: &[(&str, usize, RunPtr<Metered>)] = &[
+const OURS: &[(&str, usize, RunPtr<Fueled>)] = &[
     ("null", 0, |_| bome(Ok(Datum::Null))),
     ("true", 0, |_| bome(Ok(true.into()))),
     ("false", 0, |_| bome(Ok(false.into()))),
@@ -86,7 +86,7 @@ const OURS: &[(&str, usize, RunPtr<Metered>)] = &[
 ];
 
 fn binary<'a>(
-    (mut context, input): jaq_core::Cv<'a, Metered>,
+    (mut context, input): jaq_core::Cv<'a, Fueled>,
     function: fn(&Datum, &Datum, &Datum) -> ValR<Datum>,
 ) -> jaq_core::ValXs<'a, Datum> {
     let second = context.pop_var();
@@ -96,7 +96,7 @@ fn binary<'a>(
 /// A string that is about to be read through.
 pub fn text(value: &Datum) -> ValR<&str, Datum> {
     let text = value.as_str().ok_or_else(|| Error::typ(value.clone(), "string"))?;
-    meter::charge_bytes(text.len());
+    fuel::charge_bytes(text.len());
     Ok(text)
 }
 
@@ -156,17 +156,17 @@ fn contains(whole: Datum, part: Datum) -> ValR<Datum> {
 }
 
 fn includes(whole: &Datum, part: &Datum) -> bool {
-    meter::charge(1);
+    fuel::charge(1);
     match (whole, part) {
         (Datum::String(whole), Datum::String(part)) => {
-            meter::charge_bytes(whole.len() + part.len());
+            fuel::charge_bytes(whole.len() + part.len());
             whole.contains(part.as_str())
         }
         (Datum::Array(whole), Datum::Array(part)) => {
             part.children.iter().all(|wanted| whole.children.iter().any(|item| includes(item, wanted)))
         }
         (Datum::Object(_), Datum::Object(part)) => part.children.iter().all(|(key, wanted)| {
-            meter::charge_bytes(key.len());
+            fuel::charge_bytes(key.len());
             whole.get(key).is_some_and(|member| includes(member, wanted))
         }),
         _ => whole == part,
@@ -179,7 +179,7 @@ fn indices(whole: &Datum, part: &Datum) -> ValR<Datum> {
         Datum::String(whole) => {
             let part = text(part)?;
             let starts_here = |byte: usize| {
-                meter::charge(usize::from(byte.is_multiple_of(8)) + part.len() / 256);
+                fuel::charge(usize::from(byte.is_multiple_of(8)) + part.len() / 256);
                 !part.is_empty() && whole[byte..].starts_with(part)
             };
             let starts = whole.char_indices().enumerate().filter(|(_, (byte, _))| starts_here(*byte));
@@ -187,7 +187,7 @@ fn indices(whole: &Datum, part: &Datum) -> ValR<Datum> {
         }
         Datum::Array(whole) => {
             let run = part.as_array().unwrap_or(std::slice::from_ref(part));
-            meter::charge(whole.children.len());
+            fuel::charge(whole.children.len());
             let starts = whole.children.windows(run.len().max(1)).enumerate().filter(|(_, window)| *window == run);
             Ok(starts.map(|(position, _)| position.into()).collect())
         }

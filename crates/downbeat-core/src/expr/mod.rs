@@ -1,20 +1,20 @@
 //! jq expressions that cannot hang, overflow the stack or exhaust memory, and that reach nothing outside their input.
 //!
 //! jaq parses and interprets. The values are our own, because every bound rests on them: each knows its size and
-//! depth, and charges the work done on it to the [`meter`].
+//! depth, and charges [`fuel`] for each operation on it.
 
 mod arithmetic;
 mod comparison;
 mod compile;
 mod datum;
+mod fuel;
 mod indexing;
 mod json;
 mod library;
-mod meter;
 mod patterns;
-mod ration;
 mod roots;
 mod syntax;
+mod throttle;
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
@@ -26,8 +26,8 @@ use rustc_hash::FxHashMap;
 use crate::Invalid;
 use compile::Compiled;
 pub use datum::{Datum, Members};
-pub use meter::Limit;
-pub(crate) use ration::Ration;
+pub use fuel::Limit;
+pub(crate) use throttle::Throttle;
 
 /// How many expressions, and how much of their text, are remembered so that equal ones share one program.
 const CACHED: usize = 50_000;
@@ -96,8 +96,10 @@ impl Expr {
     }
 
     /// If it starts `LEFT == literal` and goes on, if at all, with `and`: the jq of that left side, and the literal.
+    /// The first call parses the text again, so that only event filters pay for this.
     pub fn leading_comparison(&self) -> Option<(&str, &Datum)> {
-        self.0.comparison.as_ref().map(|comparison| (&*comparison.left, &comparison.literal))
+        let comparison = self.0.comparison.get_or_init(|| compile::leading_comparison(self.text()));
+        comparison.as_ref().map(|comparison| (&*comparison.left, &comparison.literal))
     }
 
     pub fn uses_variable(&self, name: &str) -> bool {
@@ -116,9 +118,9 @@ impl Expr {
         }
         let values: Vec<Datum> = self.0.variables.iter().map(|used| variable(used.position)).collect();
         let given_bytes = values.iter().map(Datum::size).fold(input.size(), usize::saturating_add);
-        meter::run(given_bytes, || {
+        fuel::run(given_bytes, || {
             let filter = &self.0.filter;
-            let context = Ctx::<meter::Metered>::new(meter::Counted(&filter.lut), Vars::new(values));
+            let context = Ctx::<fuel::Fueled>::new(fuel::Counted(&filter.lut), Vars::new(values));
             let mut results = filter.id.run((context, input.clone())).map(|result| result.map_err(failure));
             let first = results.next().transpose()?.unwrap_or_default();
             results.next().transpose()?.map_or(Ok(first), |_| Err(ExprError::Several))

@@ -1,4 +1,4 @@
-//! jq's regular expressions, compiled once and metered.
+//! jq's regular expressions, compiled once and charged fuel.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -9,14 +9,14 @@ use regex_syntax::hir::{Hir, HirKind};
 use rustc_hash::FxHashMap;
 
 use super::library::text;
-use super::{Datum, meter};
+use super::{Datum, fuel};
 
 const MAX_PATTERN_BYTES: usize = 1024;
 const MAX_COMPILED_BYTES: usize = 4 << 20;
 const MAX_NESTING: u32 = 32;
 const CACHED: usize = 64;
 const WORST_STEPS_TO_COMPILE: usize = 100_000;
-/// How many characters against one place in the pattern the slowest engine gets through in a step.
+/// How many pairs of a character and a pattern position the slowest engine tests in one step.
 const PLACES_PER_STEP: usize = 4;
 /// A search cannot be stopped midway. It is begun if it would fit while being this much faster than its worst case.
 const BENEFIT_OF_DOUBT: usize = 8;
@@ -53,7 +53,7 @@ fn compile(pattern: &str, flags: &str) -> ValR<Rc<Pattern>, Datum> {
     if let Some(known) = CACHE.with_borrow(|cache| cache.get(&source).cloned()) {
         return Ok(known);
     }
-    let compiled = meter::timed(WORST_STEPS_TO_COMPILE, || {
+    let compiled = fuel::timed(WORST_STEPS_TO_COMPILE, || {
         let regex = RegexBuilder::new(&source).size_limit(MAX_COMPILED_BYTES).nest_limit(MAX_NESTING).build()?;
         Ok(Rc::new(Pattern { regex, places: regex_syntax::parse(&source).map_or(1, |parsed| places(&parsed)) }))
     });
@@ -70,8 +70,8 @@ fn compile(pattern: &str, flags: &str) -> ValR<Rc<Pattern>, Datum> {
 impl Pattern {
     fn search<T>(&self, bytes: usize, search: impl FnOnce() -> T) -> T {
         let worst_steps = bytes.saturating_mul(self.places) / PLACES_PER_STEP;
-        meter::require_room(worst_steps, BENEFIT_OF_DOUBT);
-        meter::timed(worst_steps, search)
+        fuel::require_room(worst_steps, BENEFIT_OF_DOUBT);
+        fuel::timed(worst_steps, search)
     }
 
     /// The whole match and each group. `offset` is how many characters come before the match.
@@ -79,7 +79,7 @@ impl Pattern {
         let whole = found.get_match();
         let group = |(group, name): (Option<regex::Match>, Option<&str>)| {
             let before = |group: regex::Match| whole.as_str()[..group.start() - whole.start()].chars().count();
-            meter::charge_bytes(whole.len());
+            fuel::charge_bytes(whole.len());
             Datum::object([
                 ("offset", group.map_or(Datum::from(-1isize), |group| (offset + before(group)).into())),
                 ("length", group.map_or(0, |group| group.as_str().chars().count()).into()),
@@ -109,7 +109,7 @@ pub fn pieces(input: &Datum, pattern: &Datum, flags: &Datum) -> ValR<Datum> {
     let (mut pieces, mut end, mut offset) = (Vec::new(), 0, 0);
     while let Some(found) = pattern.search(input.len() - end, || matches.next()) {
         let whole = found.get_match();
-        meter::charge(1);
+        fuel::charge(1);
         if skip_empty && whole.is_empty() {
             continue;
         }

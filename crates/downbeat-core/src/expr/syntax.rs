@@ -1,6 +1,6 @@
 //! One pass over a parsed expression: notes what it uses, and reshapes it so that jaq's stack stays bounded.
 //!
-//! The meter sees the stack only while jaq runs a term. It cannot see jaq free a linked list, which jaq does by
+//! Stack depth is checked only while jaq runs a term, and not while it frees a linked list, which it does by
 //! recursion, so the two lists that a loop could lengthen without end are kept short: paths, and closures.
 
 use std::mem::take;

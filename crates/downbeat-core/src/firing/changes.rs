@@ -13,14 +13,14 @@ impl Decider<'_> {
         self.state.cursor = now;
         self.state.anchor = now;
         self.state.paused = self.schedule().paused;
-        self.state.extra.chain = self.schedule().after.is_some().then_some(Chain::Due(now));
+        self.state.details.chain = self.schedule().after.is_some().then_some(Chain::Due(now));
     }
 
     /// Moves from `old`, under which the caller has called [`Decider::settle_fully`], to the current revision.
     pub fn take_over_from(&mut self, old: &Revision) {
         let (before, after, now) = (&old.schedule, self.schedule(), self.world.now);
-        if let Some(at) = before.one_off().filter(|&at| self.state.extra.one_off_due && Some(at) != after.one_off()) {
-            self.state.extra.one_off_due = false;
+        if let Some(at) = before.one_off().filter(|&at| self.state.details.one_off_due && Some(at) != after.one_off()) {
+            self.state.details.one_off_due = false;
             let mut run = Run::of(old, self.numbers.run_id(now), Cause::At, at);
             run.end(RunState::Missed, Some("it came due during a pause, and a save then changed the time"), now);
             self.decisions.runs.push(run);
@@ -28,24 +28,24 @@ impl Decider<'_> {
         if before.every() != after.every() {
             self.state.anchor = now;
         }
-        match self.state.extra.chain {
+        match self.state.details.chain {
             _ if before.after == after.after => {}
-            None => self.state.extra.chain = Some(Chain::Due(now)),
+            None => self.state.details.chain = Some(Chain::Due(now)),
             Some(Chain::Running(_)) if after.after.is_some() => {}
             Some(_) => self.rearm_chain(None),
         }
         if same_slots(before, after) {
-            let replays = self.state.extra.replays.iter_mut();
+            let replays = self.state.details.replays.iter_mut();
             replays.filter(|replay| replay.revision == old.id).for_each(|replay| replay.revision = self.revision.id);
         }
         if before.on.is_some() && routing(before) != routing(after) {
-            self.state.extra.rerouted_at = Some(now);
+            self.state.details.rerouted_at = Some(now);
         }
         if !after.is_exclusive() {
-            self.state.extra.running.clear();
+            self.state.details.running.clear();
         }
         if after.policies.pause_after_failures.is_none() {
-            self.state.extra.failures = 0;
+            self.state.details.failures = 0;
         }
         // Only a change in the definition counts, so applying the same files again never undoes an operator's pause.
         match (before.paused, after.paused) {
@@ -66,7 +66,7 @@ impl Decider<'_> {
             self.record_missed(timetable, at.just_before(), at, "was further back than `grace` when it was saved");
             return;
         }
-        self.state.extra.one_off_due = true;
+        self.state.details.one_off_due = true;
         if !self.state.paused {
             self.settle_one_off();
         }
@@ -76,7 +76,7 @@ impl Decider<'_> {
         self.settle_fully();
         self.state.paused = true;
         if let Some(reason) = reason.filter(|reason| !reason.is_empty()) {
-            self.state.extra.paused_reason = Some(storable_reason(reason));
+            self.state.details.paused_reason = Some(storable_reason(reason));
         }
     }
 
@@ -84,7 +84,7 @@ impl Decider<'_> {
     pub fn discard_one_off(&mut self) {
         let Some(at) = self.state.overdue_one_off(self.schedule(), self.world.now) else { return };
         self.move_cursor_to_now();
-        self.state.extra.one_off_due = false;
+        self.state.details.one_off_due = false;
         let timetable = self.state.timetable(self.schedule());
         self.record_missed(timetable, at.just_before(), at, "came due during a pause, and was discarded");
     }
@@ -95,10 +95,10 @@ impl Decider<'_> {
         }
         let (state, now) = (&mut *self.state, self.world.now);
         state.paused = false;
-        state.extra.paused_reason = None;
-        state.extra.failures = 0;
-        state.extra.kept.prompt = 0;
-        if let Some(Chain::Due(due)) = &mut state.extra.chain {
+        state.details.paused_reason = None;
+        state.details.failures = 0;
+        state.details.kept.prompt = 0;
+        if let Some(Chain::Due(due)) = &mut state.details.chain {
             *due = now.max(*due);
         }
         self.move_cursor_to_now();

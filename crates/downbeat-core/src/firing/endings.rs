@@ -1,7 +1,6 @@
 //! What the ending of a run means for its schedule.
 
 use super::Decider;
-use crate::expr::{Datum, Expr};
 use crate::period::Period;
 use crate::run::{Run, RunState};
 use crate::schedule::Delay;
@@ -15,15 +14,15 @@ impl Decider<'_> {
         self.world.now = run.ended_at.map_or(now, |ended_at| ended_at.min(now));
         self.settle();
         self.world.now = now;
-        self.state.extra.running.retain(|&id| id != run.id);
+        self.state.details.running.retain(|&id| id != run.id);
         if run.is_queued() {
             self.leave_queue();
         }
-        if self.state.extra.chain == Some(Chain::Running(run.id)) {
-            self.rearm_chain(run.detail().and_then(|detail| detail.output.as_deref()).map(|output| output.get()));
+        if self.state.details.chain == Some(Chain::Running(run.id)) {
+            self.rearm_chain(run.detail().and_then(|detail| detail.delay.clone()));
         }
         let replay = run.detail().and_then(|detail| detail.replay);
-        if let Some(replay) = self.state.extra.replays.iter_mut().find(|candidate| Some(candidate.id) == replay) {
+        if let Some(replay) = self.state.details.replays.iter_mut().find(|candidate| Some(candidate.id) == replay) {
             replay.open = replay.open.saturating_sub(1);
         }
         self.kept_run_moved_on(run);
@@ -33,7 +32,7 @@ impl Decider<'_> {
 
     fn count_failures(&mut self, run: &Run) {
         let Some(limit) = self.schedule().policies.pause_after_failures else { return };
-        let failures = &mut self.state.extra.failures;
+        let failures = &mut self.state.details.failures;
         match run.state {
             RunState::Succeeded => *failures = 0,
             RunState::Failed => *failures += 1,
@@ -46,27 +45,28 @@ impl Decider<'_> {
         }
     }
 
-    /// Counts the `after` delay from now. `output` is the JSON that the last run gave.
-    pub(super) fn rearm_chain(&mut self, output: Option<&str>) {
+    /// Counts the `after` delay from now. `computed` is what it gave for the last run, if that had an ending at its target.
+    pub(super) fn rearm_chain(&mut self, computed: Option<Result<Period, String>>) {
         let now = self.world.now;
         let delay = match self.schedule().after.as_deref() {
             None => {
-                self.state.extra.chain = None;
+                self.state.details.chain = None;
                 return;
             }
             Some(Delay::Fixed(period)) => Ok(period.clone()),
-            Some(Delay::Computed(expression)) => {
-                let delay = computed_delay(expression, output).or_else(|why| self.state.extra.delay.clone().ok_or(why));
-                self.state.extra.delay = delay.clone().ok();
+            Some(after @ Delay::Computed(_)) => {
+                let delay = computed.unwrap_or_else(|| after.after(None));
+                let delay = delay.or_else(|why| self.state.details.delay.clone().ok_or(why));
+                self.state.details.delay = delay.clone().ok();
                 delay
             }
         };
         match delay {
-            Ok(delay) => self.state.extra.chain = Some(Chain::Due(delay.nth(now, 1))),
+            Ok(delay) => self.state.details.chain = Some(Chain::Due(delay.nth(now, 1))),
             Err(why) => {
-                self.state.extra.chain = None;
+                self.state.details.chain = None;
                 self.pause_itself(&format!("`after` gave no delay: {why}"));
-                self.state.extra.chain = Some(Chain::Due(now));
+                self.state.details.chain = Some(Chain::Due(now));
             }
         }
     }
@@ -77,10 +77,4 @@ impl Decider<'_> {
             self.decisions.paused_itself = true;
         }
     }
-}
-
-fn computed_delay(expression: &Expr, output: Option<&str>) -> Result<Period, String> {
-    let output = Datum::parse(output.unwrap_or("null")).map_err(|invalid| invalid.to_string())?;
-    let result = expression.eval(&output, &[]).map_err(|error| error.to_string())?;
-    Period::parse(&result.to_value()).map_err(|invalid| invalid.to_string())
 }

@@ -16,12 +16,12 @@ impl ScheduleState {
     /// Whether a start that events complete now goes into the queue. `bufferAll` promises order, so there it goes
     /// behind what is left from a pause.
     pub fn keeps_starts(&self, schedule: &Schedule) -> bool {
-        self.paused || (schedule.policies.overlap == Overlap::BufferAll && self.extra.kept.starts() > 0)
+        self.paused || (schedule.policies.overlap == Overlap::BufferAll && self.details.kept.starts() > 0)
     }
 
     /// How many kept starts may become runs now.
     pub fn room_for_kept(&self, schedule: &Schedule) -> usize {
-        let kept = &self.extra.kept;
+        let kept = &self.details.kept;
         let at_once = if schedule.is_exclusive() { 1 } else { MOST_AT_ONCE.min(kept.prompt + 1) };
         if self.paused || kept.starts() == 0 { 0 } else { at_once.saturating_sub(kept.sending.len()) }
     }
@@ -32,13 +32,13 @@ impl Decider<'_> {
     pub fn admit_kept(&mut self, mut run: Run) {
         run.tracked = true;
         run.detail_mut().kept = true;
-        self.state.extra.kept.sending.push(run.id);
+        self.state.details.kept.sending.push(run.id);
         self.enqueue(run);
     }
 
     /// Call when the target has taken the run of a kept start, and when that run ends.
     pub fn kept_run_moved_on(&mut self, run: &Run) {
-        let (is_done, kept) = (run.state.has_ended() || !self.schedule().is_exclusive(), &mut self.state.extra.kept);
+        let (is_done, kept) = (run.state.has_ended() || !self.schedule().is_exclusive(), &mut self.state.details.kept);
         if let Some(index) = kept.sending.iter().position(|&id| id == run.id).filter(|_| is_done) {
             kept.sending.remove(index);
             let was_taken = matches!(run.state, RunState::Running | RunState::Succeeded);

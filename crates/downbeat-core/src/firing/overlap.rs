@@ -10,7 +10,7 @@ impl Decider<'_> {
     /// Records a run, to be sent no sooner than `start_time`. Returns false if it was skipped.
     pub fn admit(&mut self, mut run: Run, start_time: Time) -> bool {
         self.prepare(&mut run, start_time);
-        let (schedule, turns) = (self.schedule(), &self.state.extra);
+        let (schedule, turns) = (self.schedule(), &self.state.details);
         match schedule.policies.overlap {
             overlap if overlap == Overlap::Allow || self.is_idle() => self.give_turn(&mut run, start_time),
             Overlap::Skip => {
@@ -54,8 +54,8 @@ impl Decider<'_> {
     }
 
     fn join_queue(&mut self, run: &Run) {
-        self.state.extra.queued += 1;
-        self.state.extra.newest_queued = Some(run.id);
+        self.state.details.queued += 1;
+        self.state.details.newest_queued = Some(run.id);
     }
 
     /// Records that a run will not start. Returns false, as [`Decider::admit`] does for such a run.
@@ -69,25 +69,27 @@ impl Decider<'_> {
     pub fn dequeue(&mut self, run: &mut Run) {
         let start_time = run.released_at().max(self.world.now);
         run.detail_mut().released_at = Some(start_time);
-        run.detail_mut().in_doubt |= run.id.created_at() < self.world.restored_at;
+        if run.id.created_at() < self.world.restored_at {
+            run.doubt();
+        }
         self.leave_queue();
         self.give_turn(run, start_time);
     }
 
     pub(super) fn leave_queue(&mut self) {
-        let turns = &mut self.state.extra;
+        let turns = &mut self.state.details;
         turns.queued = turns.queued.saturating_sub(1);
         turns.newest_queued = turns.newest_queued.filter(|_| turns.queued > 0);
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.state.extra.running.is_empty() && self.state.extra.queued == 0
+        self.state.details.running.is_empty() && self.state.details.queued == 0
     }
 
     fn give_turn(&mut self, run: &mut Run, start_time: Time) {
         run.due_at = Some(start_time);
         if self.schedule().is_exclusive() {
-            self.state.extra.running.push(run.id);
+            self.state.details.running.push(run.id);
         }
     }
 }
@@ -96,8 +98,8 @@ impl ScheduleState {
     /// How many queued runs may have their turn now.
     pub fn free_turns(&self, schedule: &Schedule) -> u32 {
         match schedule.is_exclusive() {
-            true => self.extra.queued.min(u32::from(self.extra.running.is_empty())),
-            false => self.extra.queued,
+            true => self.details.queued.min(u32::from(self.details.running.is_empty())),
+            false => self.details.queued,
         }
     }
 }

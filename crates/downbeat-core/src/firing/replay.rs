@@ -16,7 +16,7 @@ impl<'a> Decider<'a> {
     /// Hands the slots from the cursor to `newest` over to a catch-up.
     pub(super) fn begin_catchup(&mut self, newest: Time) {
         let replay = self.new_replay(Cause::Catchup, self.state.cursor, newest, Vec::new());
-        self.state.extra.replays.push(Replay { previous_slot: self.state.previous_slot, ..replay });
+        self.state.details.replays.push(Replay { previous_slot: self.state.previous_slot, ..replay });
         self.state.cursor = newest;
         self.state.previous_slot = Some(newest);
     }
@@ -35,7 +35,7 @@ impl<'a> Decider<'a> {
                 Invalid::new(format!("{from} is in the future, and no run starts before its slot")).within("from")
             );
         }
-        let (to, replays) = (to.min(self.world.now), &self.state.extra.replays);
+        let (to, replays) = (to.min(self.world.now), &self.state.details.replays);
         if let Some(other) = replays.iter().find(|other| other.cursor < other.to.min(to) && from <= other.to) {
             let cause = format!(
                 "the {} {} is still working through {} to {}",
@@ -56,18 +56,18 @@ impl<'a> Decider<'a> {
         ran.sort_unstable();
         ran.dedup();
         if self.schedule().one_off().is_some_and(|at| (from..=to).contains(&at)) {
-            self.state.extra.one_off_due = false;
+            self.state.details.one_off_due = false;
         }
         let replay = self.new_replay(Cause::Backfill, from.just_before(), to, ran);
-        self.state.extra.replays.push(replay.clone());
+        self.state.details.replays.push(replay.clone());
         self.continue_replays();
         Ok(replay)
     }
 
     /// Stops a replay; its runs that are already recorded go on. Returns whether there was one.
     pub fn cancel_replay(&mut self, id: RunId) -> bool {
-        let Some(index) = self.state.extra.replays.iter().position(|replay| replay.id == id) else { return false };
-        let mut replay = self.state.extra.replays.remove(index);
+        let Some(index) = self.state.details.replays.iter().position(|replay| replay.id == id) else { return false };
+        let mut replay = self.state.details.replays.remove(index);
         if replay.cause == Cause::Catchup {
             self.miss_the_rest(&mut replay, "left when the catch-up was cancelled");
         }
@@ -105,7 +105,7 @@ impl<'a> Decider<'a> {
     pub(super) fn continue_replays(&mut self) {
         // Catch-ups go one after another, so that slots start in order, and wait while the schedule is paused.
         let mut catchups_wait = self.state.paused;
-        for mut replay in std::mem::take(&mut self.state.extra.replays) {
+        for mut replay in std::mem::take(&mut self.state.details.replays) {
             let is_catchup = replay.cause == Cause::Catchup;
             if replay.id.created_at() < self.world.restored_at {
                 self.miss_the_rest(&mut replay, MAY_HAVE_RUN);
@@ -114,7 +114,7 @@ impl<'a> Decider<'a> {
             }
             if replay.cursor < replay.to || replay.open > 0 {
                 catchups_wait |= is_catchup;
-                self.state.extra.replays.push(replay);
+                self.state.details.replays.push(replay);
             }
         }
     }

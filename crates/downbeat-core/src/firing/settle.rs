@@ -35,14 +35,14 @@ impl Decider<'_> {
     /// Passes over the slots of a pause, but for a one-off, which has no later slot to stand in for it.
     pub(super) fn move_cursor_to_now(&mut self) {
         let (cursor, now) = (self.state.cursor, self.world.now);
-        self.state.extra.one_off_due |= self.schedule().one_off().is_some_and(|at| cursor < at && at <= now);
+        self.state.details.one_off_due |= self.schedule().one_off().is_some_and(|at| cursor < at && at <= now);
         self.state.cursor = cursor.max(now);
     }
 
     /// Accounts for an `at` that the cursor has passed.
     pub(super) fn settle_one_off(&mut self) {
         let (schedule, timetable) = (self.schedule(), self.state.timetable(self.schedule()));
-        let at = std::mem::take(&mut self.state.extra.one_off_due).then(|| schedule.one_off()).flatten();
+        let at = std::mem::take(&mut self.state.details.one_off_due).then(|| schedule.one_off()).flatten();
         let Some(slot) = at.and_then(|at| timetable.first(at.just_before(), at)) else { return };
         if slot.at <= self.world.restored_at {
             self.record_missed(timetable, slot.at.just_before(), slot.at, MAY_HAVE_RUN);
@@ -164,7 +164,7 @@ impl Decider<'_> {
         let timetable = self.state.timetable(schedule);
         let mut run = self.new_run(Cause::After, due);
         run.tracked = true;
-        self.state.extra.chain = Some(Chain::Running(run.id));
+        self.state.details.chain = Some(Chain::Running(run.id));
         self.state.previous_slot = Some(due);
         if due < self.world.restored_at {
             run.end(RunState::Missed, Some(&format!("1 slot {MAY_HAVE_RUN}")), now);

@@ -7,7 +7,6 @@ use super::keys::{Digest, NameSet};
 use super::pool::{Dropped, Outcome};
 use super::{EventTrigger, Strategy, Until};
 use crate::Time;
-use crate::event::Event;
 use crate::expr::{Datum, Expr};
 
 #[derive(Clone, Debug, Default)]
@@ -25,7 +24,14 @@ impl Collections {
         self.groups.next_deadline()
     }
 
-    pub fn collect(&mut self, trigger: &EventTrigger, next: &Match, event: &Event, out: &mut Vec<Outcome>) {
+    pub fn collect(
+        &mut self,
+        trigger: &EventTrigger,
+        next: &Match,
+        json: &str,
+        evaluates: bool,
+        out: &mut Vec<Outcome>,
+    ) {
         let key = next.group();
         let mut group = self.groups.take(key);
         while !group.has_room_for(next) {
@@ -33,8 +39,11 @@ impl Collections {
         }
         group.push(next);
         match &trigger.until {
+            Some(Until::Condition(_)) if !evaluates => {
+                self.items.entry(key).or_default().extend(Datum::parse(&trigger.read.item(json)).ok());
+            }
             Some(Until::Condition(condition)) => {
-                match trigger.until_ration.spend(|| self.holds(condition, key, &trigger.read.item(event.json()))) {
+                match trigger.until_throttle.run(|| self.holds(condition, key, &trigger.read.item(json))) {
                     Some(true) => out.push(group.start()),
                     Some(false) => {}
                     None => group.discard(group.held.len() - 1.., Dropped::ConditionFailed, out),

@@ -9,7 +9,7 @@ use super::correlate::Correlation;
 use super::keys::{NameSet, name_set};
 use super::view::View;
 use crate::event::raw;
-use crate::expr::{Datum, Expr, Ration};
+use crate::expr::{Datum, Expr, Throttle};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Filter {
@@ -20,7 +20,7 @@ pub(super) struct Filter {
     /// In name order.
     pub keys: Vec<Correlation>,
     pub hears_own_events: bool,
-    pub ration: Arc<Ration>,
+    pub throttle: Arc<Throttle>,
 }
 
 #[derive(Clone, Debug)]
@@ -79,7 +79,12 @@ impl Filter {
         if view.event.is_own() && !self.hears_own_events {
             return None;
         }
-        self.ration.spend(|| self.read_keys(view, note))
+        self.throttle.run(|| self.read_keys(view, note))
+    }
+
+    pub fn passes_without_expressions(&self, view: &View) -> bool {
+        let mut plain = self.conditions.iter().filter(|condition| condition.expression().is_none());
+        plain.all(|condition| condition.passes(view, &mut |_| {}).unwrap_or(true))
     }
 
     fn read_keys(&self, view: &View, note: &mut Option<String>) -> Option<SmallVec<[Box<str>; 1]>> {

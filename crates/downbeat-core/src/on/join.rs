@@ -14,7 +14,7 @@ use super::pool::Ids;
 use crate::Time;
 
 /// A filter that an event can fill, and its keys as that filter reads them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(super) struct Role {
     pub filter: usize,
     pub keys: Keys,
@@ -173,12 +173,12 @@ impl Waiting {
 
 /// Whether every filter can have a different one of its choices: bipartite matching, by augmenting paths.
 fn can_fill(choices: &[Ids]) -> bool {
-    fn fill(filter: usize, choices: &[Ids], holders: &mut FxHashMap<i64, usize>, seen: &mut FxHashSet<i64>) -> bool {
+    fn fill(filter: usize, choices: &[Ids], taken_by: &mut FxHashMap<i64, usize>, seen: &mut FxHashSet<i64>) -> bool {
         let free = choices[filter].iter().find(|&&id| {
-            seen.insert(id) && holders.get(&id).copied().is_none_or(|holder| fill(holder, choices, holders, seen))
+            seen.insert(id) && taken_by.get(&id).copied().is_none_or(|other| fill(other, choices, taken_by, seen))
         });
-        free.map(|&id| holders.insert(id, filter)).is_some()
+        free.map(|&id| taken_by.insert(id, filter)).is_some()
     }
-    let mut holders = FxHashMap::default();
-    (0..choices.len()).all(|filter| fill(filter, choices, &mut holders, &mut FxHashSet::default()))
+    let mut taken_by = FxHashMap::default();
+    (0..choices.len()).all(|filter| fill(filter, choices, &mut taken_by, &mut FxHashSet::default()))
 }

@@ -11,7 +11,7 @@ pub(super) fn name_set(names: impl Iterator<Item = usize>) -> NameSet {
 }
 
 /// A 128-bit hash. Two halves, because a `u128` would pad everything that holds one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub(super) struct Digest(pub u64, pub u64);
 
 impl Digest {
@@ -25,8 +25,8 @@ impl Digest {
 }
 
 /// Values by name, sorted by name.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Keys(SmallVec<[(usize, Digest); 1]>);
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub(super) struct Keys(#[serde(with = "super::as_list")] SmallVec<[(usize, Digest); 1]>);
 
 impl<'a> FromIterator<(usize, &'a str)> for Keys {
     fn from_iter<I: IntoIterator<Item = (usize, &'a str)>>(sorted: I) -> Keys {

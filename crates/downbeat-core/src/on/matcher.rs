@@ -9,8 +9,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::comparisons::{ComparisonIndex, ComparisonKey};
 use super::filter::Subject;
-use super::probe::{Probe, ProbeKey};
 use super::view::View;
 use super::{EventTrigger, Verdict};
 use crate::event::{Event, raw};
@@ -33,24 +33,39 @@ impl Matcher {
         Matcher { revisions, index }
     }
 
-    pub fn revisions(&self) -> &[Arc<Revision>] {
-        &self.revisions
-    }
-
     /// Every hit and fault, in the order of the revisions.
     pub fn matches(&self, event: &Event) -> Vec<(Arc<Revision>, Verdict)> {
-        let view = View::new(event);
-        let verdict = |number: usize| {
-            let revision = &self.revisions[number];
-            match revision.schedule.on.as_ref()?.test_view(&view) {
-                Verdict::Miss => None,
-                verdict => Some((Arc::clone(revision), verdict)),
+        Matcher::matches_among([self], event, |_, _| true)
+    }
+
+    /// The same over several matchers, for the revisions that count. `counts` is given the matcher's number.
+    pub fn matches_among<'a>(
+        matchers: impl IntoIterator<Item = &'a Matcher>,
+        event: &Event,
+        counts: impl Fn(usize, &Revision) -> bool,
+    ) -> Vec<(Arc<Revision>, Verdict)> {
+        let (view, mut verdicts) = (View::new(event), Vec::new());
+        for (number, matcher) in matchers.into_iter().enumerate() {
+            let candidates = matcher.index.candidates(&view);
+            verdicts.reserve_exact(candidates.len().min(4));
+            let revisions = candidates.into_iter().map(|candidate| &matcher.revisions[candidate]);
+            for revision in revisions.filter(|revision| counts(number, revision)) {
+                match revision.schedule.on.as_ref().map(|trigger| trigger.test_view(&view)) {
+                    None | Some(Verdict::Miss) => {}
+                    Some(verdict) => verdicts.push((Arc::clone(revision), verdict)),
+                }
             }
-        };
-        let candidates = self.index.candidates(&view);
-        let mut verdicts = Vec::with_capacity(candidates.len().min(4));
-        verdicts.extend(candidates.into_iter().filter_map(verdict));
+        }
         verdicts
+    }
+
+    /// Whether one of Downbeat's own events passes all of some filter but its expressions, which are not evaluated.
+    pub fn may_match_own(&self, event: &Event, counts: impl Fn(&Revision) -> bool) -> bool {
+        let (view, mut candidates) = (View::new(event), Candidates::new());
+        self.index.walk(&view, false, &mut candidates);
+        let revisions = candidates.into_iter().map(|candidate| &*self.revisions[candidate]);
+        let mut filters = revisions.filter(|it| counts(it)).flat_map(|it| &it.schedule.on).flat_map(|on| on.filters());
+        filters.any(|filter| filter.hears_own_events && filter.passes_without_expressions(&view))
     }
 }
 
@@ -62,7 +77,7 @@ pub(super) struct Index {
     /// The triggers with a filter whose literals all lie on the way here.
     triggers: Vec<usize>,
     /// The same, for those whose first expression starts with a comparison.
-    probes: FxHashMap<ProbeKey, Probe>,
+    comparisons: FxHashMap<ComparisonKey, ComparisonIndex>,
     attributes: FxHashMap<String, ByValue>,
     /// By the first step of the path, then by the whole path.
     fields: FxHashMap<String, FxHashMap<Vec<String>, ByValue>>,
@@ -77,7 +92,9 @@ impl Index {
                 literals.sort();
                 let leaf = literals.into_iter().take(MAX_LEVELS).fold(&mut root, Index::child);
                 let first_expression = filter.conditions.iter().find(|condition| condition.expression().is_some());
-                if !first_expression.is_some_and(|condition| Probe::file(&mut leaf.probes, condition, number)) {
+                if !first_expression
+                    .is_some_and(|condition| ComparisonIndex::insert(&mut leaf.comparisons, condition, number))
+                {
                     leaf.triggers.push(number);
                 }
             }
@@ -97,23 +114,23 @@ impl Index {
     /// The numbers of the triggers worth testing, in order.
     pub fn candidates(&self, view: &View) -> Candidates {
         let mut found = Candidates::new();
-        self.walk(view, &mut found);
+        self.walk(view, true, &mut found);
         found.sort_unstable();
         found.dedup();
         found
     }
 
-    fn walk(&self, view: &View, found: &mut Candidates) {
+    fn walk(&self, view: &View, evaluates: bool, found: &mut Candidates) {
         found.extend_from_slice(&self.triggers);
-        self.probes.values().for_each(|probe| probe.add_candidates(view, found));
+        self.comparisons.values().for_each(|index| index.add_candidates(view, evaluates, found));
         if !self.attributes.is_empty() {
             let children = view.event.attributes().filter_map(|(name, value)| self.attributes.get(name)?.get(value));
-            children.for_each(|child| child.walk(view, found));
+            children.for_each(|child| child.walk(view, evaluates, found));
         }
         if !self.fields.is_empty() {
             let paths = view.members().iter().filter_map(|(name, _)| self.fields.get(&**name)).flatten();
             let children = paths.filter_map(|(path, by_value)| by_value.get(&*raw::canonical(view.field(path)?)));
-            children.for_each(|child| child.walk(view, found));
+            children.for_each(|child| child.walk(view, evaluates, found));
         }
     }
 }

@@ -5,6 +5,7 @@
 mod awaiting;
 mod bursts;
 mod collections;
+mod comparisons;
 mod correlate;
 mod filter;
 mod groups;
@@ -14,7 +15,6 @@ mod matcher;
 mod options;
 mod parse;
 mod pool;
-mod probe;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -22,6 +22,7 @@ mod with;
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 pub use self::awaiting::Awaiting;
@@ -33,7 +34,7 @@ use self::options::{Options, Read};
 pub use self::pool::{Dropped, Ids, Outcome, Pool};
 use self::view::View;
 use crate::event::Event;
-use crate::expr::{Expr, Ration};
+use crate::expr::{Expr, Throttle};
 
 /// The most events that a collection or a batch holds.
 pub const MAX_RUN_EVENTS: usize = 10_000;
@@ -45,7 +46,7 @@ pub const MAX_RUN_BYTES: usize = 8 << 20;
 pub struct EventTrigger {
     wanted: Strategy,
     until: Option<Until>,
-    until_ration: Arc<Ration>,
+    until_throttle: Arc<Throttle>,
     read: Read,
     options: Options,
     /// Every correlation key's name, sorted. Elsewhere a name is its index in here.
@@ -76,21 +77,23 @@ pub enum Verdict {
     Fault(String),
 }
 
-/// How an event matched a trigger.
-#[derive(Clone, Debug)]
+/// How an event matched a trigger. It is stored while the event is on its way to another node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hit {
     /// Whether it matched `until`, and not the filters that collect.
     closes: bool,
     /// The filters that it can fill. Never empty.
+    #[serde(with = "as_list")]
     roles: SmallVec<[Role; 1]>,
     /// The first role's keys as text, in name order.
+    #[serde(skip)]
     texts: SmallVec<[Box<str>; 1]>,
     affinity: Affinity,
     note: Option<Box<str>>,
 }
 
 /// Which hits of a trigger must meet in one [`Pool`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Affinity {
     /// None: the event starts a run by itself.
     Stateless,
@@ -137,6 +140,25 @@ impl EventTrigger {
 
     pub fn hears_own_events(&self) -> bool {
         self.filters().any(|filter| filter.hears_own_events)
+    }
+
+    /// Whether its runs differ if its events come in another order. Those of a plain `all` only pair up otherwise.
+    pub fn depends_on_order(&self) -> bool {
+        self.until.is_some() || self.options.groups()
+    }
+
+    /// Whether offering an event to its pool evaluates a user's expression.
+    pub fn has_condition(&self) -> bool {
+        matches!(self.until, Some(Until::Condition(_)))
+    }
+
+    /// Whether a hit that was stored could have come from this trigger.
+    pub fn could_give(&self, hit: &Hit) -> bool {
+        let filters = &self.strategy(hit.closes).filters;
+        let fits = |role: &Role| {
+            filters.get(role.filter).is_some_and(|filter| role.keys.names().eq(filter.keys.iter().map(|key| key.name)))
+        };
+        !hit.roles.is_empty() && hit.roles.iter().all(fits) && hit.affinity == self.affinity(&hit.roles[0].keys)
     }
 
     pub fn test(&self, event: &Event) -> Verdict {
@@ -231,5 +253,18 @@ impl Until {
             Until::Condition(condition) => condition.text().to_owned(),
             Until::Events(strategy) => strategy.describe(),
         }
+    }
+}
+
+mod as_list {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use smallvec::SmallVec;
+
+    pub fn serialize<T: Serialize, S: Serializer>(items: &[T], serializer: S) -> Result<S::Ok, S::Error> {
+        items.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(from: D) -> Result<SmallVec<[T; 1]>, D::Error> {
+        Vec::deserialize(from).map(SmallVec::from_vec)
     }
 }

@@ -39,8 +39,8 @@ impl EventTrigger {
         let deciding_read = matches!(until, Some(Until::Condition(_))).then_some(read);
         let identity = json!([on, deciding_read, options.identity()]).to_string();
         let fingerprint = xxh3_64(raw::canonical(&identity).as_bytes());
-        let until_ration = Default::default();
-        let mut trigger = EventTrigger { wanted, until, until_ration, read, options, names, shared: 0, fingerprint };
+        let until_throttle = Default::default();
+        let mut trigger = EventTrigger { wanted, until, until_throttle, read, options, names, shared: 0, fingerprint };
         trigger.shared = trigger.strategies().fold(NameSet::MAX, |shared, strategy| shared & strategy.steady_keys());
         trigger.check_options()?;
         Ok(trigger)
@@ -161,7 +161,7 @@ impl Reader<'_> {
             conditions,
             keys: self.keys(fields.get("correlate"), &format!("{place}.correlate"))?,
             hears_own_events: kind.strip_prefix('^').unwrap_or(kind).starts_with("downbeat"),
-            ration: Default::default(),
+            throttle: Default::default(),
         })
     }
 

@@ -14,7 +14,6 @@ use super::groups::{Held, Match};
 use super::join::{Join, Plan};
 use super::{EventTrigger, Hit};
 use crate::Time;
-use crate::event::Event;
 
 pub type Ids = SmallVec<[i64; 4]>;
 
@@ -80,19 +79,30 @@ impl Pool {
             .min()
     }
 
-    /// Takes an event, after settling what was due by `at`. `id` rises with arrival; `hit` is from this pool's trigger.
-    pub fn offer(&mut self, id: i64, at: Time, hit: Hit, event: &Event, out: &mut Vec<Outcome>) {
+    /// Takes an event, after settling what was due by `at`. `id` rises with arrival, `hit` is from this pool's
+    /// trigger, and `json` is the event in structured mode.
+    pub fn offer(&mut self, id: i64, at: Time, hit: Hit, json: &str, out: &mut Vec<Outcome>) {
+        self.add(Held { id, at, bytes: json.len() }, hit, json, true, out);
+    }
+
+    /// As [`Pool::offer`], for an event that left an `until` condition false when it was first offered.
+    pub fn restore(&mut self, id: i64, at: Time, hit: Hit, json: &str, out: &mut Vec<Outcome>) {
+        self.add(Held { id, at, bytes: json.len() }, hit, json, false, out);
+    }
+
+    fn add(&mut self, held: Held, hit: Hit, json: &str, evaluates: bool, out: &mut Vec<Outcome>) {
+        let Held { id, at, bytes } = held;
         self.advance(at, out);
-        let (trigger, before, bytes) = (&*self.trigger, out.len(), event.json().len());
+        let (trigger, before) = (&*self.trigger, out.len());
         let Hit { closes, mut roles, .. } = hit;
         let complete = match &trigger.strategy(closes).join {
-            Some(plan) => self.join.offer(plan, Held { id, at, bytes }, roles),
+            Some(plan) => self.join.offer(plan, held, roles),
             None => roles.pop().map(|role| Match { ids: Ids::from_slice(&[id]), at, bytes, keys: role.keys }),
         };
         match complete {
             None => {}
             Some(closing) if closes => self.collections.close(trigger, &closing, out),
-            Some(next) if trigger.until.is_some() => self.collections.collect(trigger, &next, event, out),
+            Some(next) if trigger.until.is_some() => self.collections.collect(trigger, &next, json, evaluates, out),
             Some(next) if trigger.options.groups() => self.bursts.offer(trigger, &next, out),
             Some(next) => out.push(Outcome::Start(next.ids)),
         }

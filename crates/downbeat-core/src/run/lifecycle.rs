@@ -1,8 +1,11 @@
-//! Every way in which a run moves on.
+//! Every way in which a run moves on. [`Run::next_step`] says what a due run asks of its target, the target says
+//! what happened as a [`Transition`], and [`Run::apply`] moves the run.
 
 use std::time::Duration;
 
-use super::{CALL_MAY_HAVE_RUN, FailedAttempt, Held, Run, RunState, Unanswered, storable_reason};
+use serde_json::value::RawValue;
+
+use super::{CALL_MAY_HAVE_RUN, Doubt, FailedAttempt, Held, Run, RunState, Unanswered, storable_reason};
 use crate::Time;
 use crate::schedule::{Policies, Retry, Schedule};
 
@@ -16,8 +19,203 @@ const FEWEST_LOOKS: u32 = 3;
 /// The pause between looks is half of the time since the first, within these bounds.
 const LOOK_SOONEST: Duration = Duration::from_millis(700);
 const LOOK_LATEST: Duration = Duration::from_secs(30);
+/// After a query fails, the pause is a tenth of the time since the run's deadline, within these bounds.
+const QUERY_AGAIN_SOONEST: Duration = Duration::from_secs(2);
+const QUERY_AGAIN_LATEST: Duration = Duration::from_secs(60);
+/// A longer output is not kept.
+pub const LONGEST_OUTPUT: usize = 256 << 10;
+
+/// What a due run asks of its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NextStep {
+    Start,
+    /// It has started, or is in doubt.
+    Follow,
+}
+
+/// What happened to a run at its target.
+#[derive(Clone, Debug)]
+pub enum Transition {
+    /// The target took the start. That ends the run, unless a callback is to.
+    Accepted {
+        sent_at: Time,
+        output: Option<String>,
+    },
+    /// The built-in runner began it.
+    Began {
+        at: Time,
+    },
+    /// Conductor has a workflow for it. The run ends here unless it is followed, or is to be cancelled.
+    Created {
+        sent_at: Time,
+        workflow_id: String,
+        is_followed: bool,
+        poll_at: Time,
+    },
+    /// A start failed. `retry` is the least wait before another, or nothing if there is no point in one.
+    Failed {
+        reason: String,
+        retry: Option<Duration>,
+        may_have_started: bool,
+    },
+    /// A start was written, and its wait ran out or was cut off. Until `wait_ends` the target counts as being at work.
+    Unanswered {
+        reason: String,
+        sent_at: Time,
+        wait_ends: Time,
+        is_searchable: bool,
+    },
+    /// Conductor does not have a run that is in doubt. A workflow takes `search_lag` at most to show up.
+    NotFound {
+        asked_at: Time,
+        search_lag: Duration,
+    },
+    /// The target could not be asked about the run.
+    QueryFailed {
+        asked_at: Time,
+        reason: String,
+        is_lasting: bool,
+    },
+    /// It is under way, and needs nothing before `wake`.
+    InProgress {
+        wake: Time,
+        checkpoint: Option<String>,
+        reason: Option<String>,
+    },
+    /// Nothing new is known.
+    AskAgain {
+        at: Time,
+    },
+    /// A shutdown cut off its workflow, whose calls may go on until `waits_end`.
+    CutOff {
+        started_at: Time,
+        waits_end: Time,
+    },
+    /// It was stopped at the target, for a cancel or for its deadline.
+    Stopped {
+        in_call: bool,
+    },
+    Ended {
+        state: RunState,
+        reason: Option<String>,
+        output: Option<String>,
+    },
+}
 
 impl Run {
+    /// Gives nothing if the target is not to get the run now, which has then been ended or set waiting.
+    /// `is_searchable` says that the target can be asked about a start, and `inherited` that one may have been made.
+    pub fn next_step(
+        &mut self,
+        schedule: &Schedule,
+        is_searchable: bool,
+        inherited: bool,
+        hold_ended: Time,
+        now: Time,
+    ) -> Option<NextStep> {
+        let was_overdue = self.deadline(&schedule.policies) <= now;
+        let is_paced = self.is_paced() && self.is_untried();
+        if self.is_untried() {
+            self.discount_wait(if is_paced { now } else { hold_ended });
+        } else if self.state == RunState::Pending || !(is_searchable || schedule.target.ends_by_callback()) {
+            // What another system has started goes on during a hold, so its time counts.
+            self.discount_hold(hold_ended);
+        }
+        if is_searchable && inherited {
+            self.doubt();
+        }
+        if was_overdue && !is_paced && now < self.deadline(&schedule.policies) {
+            // It was let past its target's limits only to be ended, and now has to queue for them.
+            return None;
+        }
+        let has_started = self.state == RunState::Running;
+        if is_searchable && (has_started || self.is_in_doubt()) {
+            return Some(NextStep::Follow);
+        }
+        (!self.withhold(schedule, now)).then_some(if has_started { NextStep::Follow } else { NextStep::Start })
+    }
+
+    pub fn apply(&mut self, transition: Transition, schedule: &Schedule, now: Time) {
+        let policies = &schedule.policies;
+        match transition {
+            Transition::Accepted { sent_at, output } => {
+                self.start(sent_at);
+                if schedule.target.ends_by_callback() {
+                    return self.wait_until(Time::MAX, policies);
+                }
+                self.keep_output(output);
+                self.end(RunState::Succeeded, None, now);
+            }
+            Transition::Began { at } => self.start(at),
+            Transition::Created { sent_at, workflow_id, is_followed, poll_at } => {
+                self.start(sent_at);
+                self.detail_mut().workflow_id = Some(workflow_id);
+                match is_followed || self.stop.is_some() {
+                    true => self.wait_until(poll_at, policies),
+                    false => self.end(RunState::Succeeded, None, now),
+                }
+            }
+            Transition::Failed { reason, retry, may_have_started } => {
+                if may_have_started {
+                    self.doubt();
+                }
+                match retry {
+                    Some(asked) => self.retry_later(&reason, asked, policies, now),
+                    None => self.refuse(&reason, now),
+                }
+            }
+            Transition::Unanswered { reason, sent_at, wait_ends, is_searchable } => {
+                if is_searchable {
+                    self.doubt();
+                }
+                self.leave_unanswered(&reason, sent_at, wait_ends, now);
+            }
+            Transition::NotFound { asked_at, search_lag } => {
+                self.note_empty_look(asked_at, search_lag, now);
+                if self.deadline(policies) <= asked_at && self.last_try(policies) <= now {
+                    self.give_up(policies, now);
+                }
+            }
+            Transition::QueryFailed { asked_at, reason, is_lasting } => {
+                let (deadline, last_try) = (self.deadline(policies), self.last_try(policies));
+                let is_late = deadline <= asked_at;
+                if is_late && last_try <= now {
+                    self.give_up(policies, now);
+                    let ending = self.reason.take().unwrap_or_default();
+                    self.reason =
+                        Some(storable_reason(&format!("{ending}; the workflow may still be running: {reason}")));
+                } else if is_lasting && self.state == RunState::Pending {
+                    self.refuse(&reason, now);
+                } else {
+                    self.reason = Some(storable_reason(&reason));
+                    let wait = (now.since(deadline) / 10).clamp(QUERY_AGAIN_SOONEST, QUERY_AGAIN_LATEST);
+                    self.due_at = Some((now + wait).min(if is_late { last_try } else { deadline }));
+                }
+            }
+            Transition::InProgress { wake, checkpoint, reason } => {
+                self.detail_mut().checkpoint = checkpoint;
+                self.reason = reason.as_deref().map(storable_reason);
+                self.wait_until(wake, policies);
+            }
+            Transition::AskAgain { at } => self.due_at = Some(at),
+            Transition::CutOff { started_at, waits_end } => self.wait_out_call(started_at, waits_end, schedule, now),
+            Transition::Stopped { in_call } => {
+                match self.stop {
+                    Some(_) => self.give_up(policies, now),
+                    // A timer may fire a moment before the wall clock gets there.
+                    None => self.expire(policies, now.max(self.deadline(policies))),
+                }
+                if in_call {
+                    self.note_abandoned_call();
+                }
+            }
+            Transition::Ended { state, reason, output } => {
+                self.keep_output(output);
+                self.end(state, reason.as_deref(), now);
+            }
+        }
+    }
+
     /// When it fails for want of a start, or of an ending.
     pub fn deadline(&self, policies: &Policies) -> Time {
         let retry_age = (self.state == RunState::Pending).then_some(policies.retry.max_age);
@@ -25,14 +223,14 @@ impl Run {
     }
 
     /// Time that Downbeat itself kept it waiting, until `until`, counts against neither `timeout` nor `retry`.
-    pub fn discount_wait(&mut self, until: Time) {
-        if self.is_untried() && self.released_at() < until {
+    fn discount_wait(&mut self, until: Time) {
+        if self.released_at() < until {
             self.detail_mut().released_at = Some(until);
         }
     }
 
     /// The same for a run that has been tried, and whose next step a hold put off until `released_at`.
-    pub fn discount_hold(&mut self, released_at: Time) {
+    fn discount_hold(&mut self, released_at: Time) {
         let Some(due) = self.due_at.filter(|&due| due < released_at && self.stop.is_none()) else { return };
         let (length, counted_from) = (released_at.since(due), self.released_at());
         self.due_at = Some(released_at);
@@ -79,7 +277,7 @@ impl Run {
     }
 
     /// For a workflow that has just been ended in a call.
-    pub fn note_abandoned_call(&mut self) {
+    fn note_abandoned_call(&mut self) {
         self.reason = self.reason.as_ref().map(|reason| storable_reason(&format!("{reason}; {CALL_MAY_HAVE_RUN}")));
     }
 
@@ -97,7 +295,7 @@ impl Run {
     }
 
     /// Ends a run that is to be cancelled, or else is past its deadline.
-    pub fn give_up(&mut self, policies: &Policies, now: Time) {
+    fn give_up(&mut self, policies: &Policies, now: Time) {
         match self.stop.clone() {
             Some(reason) => self.end(RunState::Cancelled, Some(&reason), now),
             None => self.expire(policies, now),
@@ -125,13 +323,20 @@ impl Run {
     }
 
     /// Leaves a started run until `wake`, or until its deadline if that is sooner.
-    pub fn wait_until(&mut self, wake: Time, policies: &Policies) {
+    fn wait_until(&mut self, wake: Time, policies: &Policies) {
         self.due_at = Some(wake.min(self.deadline(policies)));
+    }
+
+    fn leave_unanswered(&mut self, reason: &str, sent_at: Time, wait_ends: Time, now: Time) {
+        self.note_failure(reason, now);
+        let count = self.unanswered().map_or(0, |earlier| earlier.count) + 1;
+        self.detail_mut().unanswered = Some(Unanswered { count, sent_at, wait_ends });
+        self.due_at = Some(if self.is_in_doubt() { now } else { wait_ends });
     }
 
     /// A shutdown cut off a call of its workflow, whose wait would have gone on until `wait_ends`. If the call may
     /// be sent again, the workflow keeps half of the time that it has left.
-    pub fn wait_out_call(&mut self, started_at: Time, wait_ends: Time, schedule: &Schedule, now: Time) {
+    fn wait_out_call(&mut self, started_at: Time, wait_ends: Time, schedule: &Schedule, now: Time) {
         const CUT_OFF: &str = "a call had no answer before Downbeat shut down";
         self.state = RunState::Running;
         self.started_at.get_or_insert(started_at);
@@ -144,21 +349,20 @@ impl Run {
         self.reason = Some(format!("{CUT_OFF}, and has until {wait_ends} to end"));
     }
 
-    /// Fails a workflow whose call was cut off, unless the call may be sent again. Returns whether the workflow goes on.
-    pub fn go_on_after_cut_off(&mut self, schedule: &Schedule, retry: Retry, now: Time) -> bool {
-        let Some(Unanswered { count, .. }) = self.unanswered() else { return true };
+    /// Call before a workflow goes on. Gives its ending if a call was cut off that is not to be sent again.
+    pub fn after_cut_off(&mut self, schedule: &Schedule, retry: Retry) -> Option<Transition> {
+        let Unanswered { count, .. } = self.unanswered()?;
         if self.is_silent(schedule) || retry.attempts.is_some_and(|limit| count >= limit) {
-            self.stop_trying(now);
-            return false;
+            return Some(Transition::Ended { state: RunState::Failed, reason: Some(self.gave_up()), output: None });
         }
         self.attempts += 1;
         self.reason = None;
         self.forget_doubts();
-        true
+        None
     }
 
     /// A start failed for good.
-    pub fn refuse(&mut self, reason: &str, now: Time) {
+    fn refuse(&mut self, reason: &str, now: Time) {
         self.note_failure(reason, now);
         self.end(RunState::Failed, Some(reason), now);
     }
@@ -176,15 +380,6 @@ impl Run {
         self.wait_until(now + asked.max(full - spread), policies);
     }
 
-    /// A start was written at `sent_at`, and its wait ran out or was cut off. Until `wait_ends` the target counts as
-    /// being at work on it.
-    pub fn leave_unanswered(&mut self, reason: &str, sent_at: Time, wait_ends: Time, now: Time) {
-        self.note_failure(reason, now);
-        let count = self.unanswered().map_or(0, |earlier| earlier.count) + 1;
-        self.detail_mut().unanswered = Some(Unanswered { count, sent_at, wait_ends });
-        self.due_at = Some(if self.is_in_doubt() { now } else { wait_ends });
-    }
-
     /// Whether a start may be on its way to the target, or at work there without an answer.
     pub fn may_be_starting(&self, now: Time) -> bool {
         self.state == RunState::Pending && (self.due_at.is_some_and(|due| due <= now) || self.wait_ends() > now)
@@ -196,8 +391,14 @@ impl Run {
             && (self.stop.is_some() || self.is_silent(schedule) || !self.has_attempts_left(&schedule.policies))
     }
 
+    /// Whether it has gone unanswered as often as it may.
+    fn is_silent(&self, schedule: &Schedule) -> bool {
+        let most_unanswered = if schedule.is_exclusive() { 1 } else { MOST_UNANSWERED };
+        self.unanswered().is_some_and(|unanswered| unanswered.count >= most_unanswered)
+    }
+
     /// Ends a due run, or sets it waiting, if its target is not to get it now. Returns whether it did.
-    pub fn withhold(&mut self, schedule: &Schedule, now: Time) -> bool {
+    fn withhold(&mut self, schedule: &Schedule, now: Time) -> bool {
         let policies = &schedule.policies;
         if self.wait_ends() > now {
             self.due_at = Some(self.wait_ends());
@@ -234,29 +435,31 @@ impl Run {
 
     /// An attempt may have reached Conductor, which must be searched before another is made.
     pub fn doubt(&mut self) {
-        let detail = self.detail_mut();
-        detail.in_doubt = true;
-        detail.empty_looks = None;
-        detail.first_look_at = None;
+        self.detail_mut().doubt = Doubt::Unsearched;
     }
 
-    /// Conductor was asked for it at `asked_at`, and did not have it. The doubt is over once a workflow would have
-    /// shown up, which takes `search_lag` at most.
-    pub fn note_empty_look(&mut self, asked_at: Time, search_lag: Duration, now: Time) {
+    /// The doubt is over once a workflow would have shown up.
+    fn note_empty_look(&mut self, asked_at: Time, search_lag: Duration, now: Time) {
         let (wait_ends, detail) = (self.wait_ends(), self.detail_mut());
-        let (looks, first) = (detail.empty_looks.unwrap_or(0) + 1, detail.first_look_at.unwrap_or(asked_at));
-        let enough_at = wait_ends.max(first + search_lag);
-        detail.in_doubt = looks < FEWEST_LOOKS || asked_at < enough_at;
-        detail.empty_looks = detail.in_doubt.then_some(looks);
-        detail.first_look_at = detail.in_doubt.then_some(first);
-        let pause = (now.since(first) / 2).min(enough_at.since(now)).clamp(LOOK_SOONEST, LOOK_LATEST);
-        self.due_at = Some(if self.is_in_doubt() { now + pause } else { now });
+        let (looks, first_at) = match detail.doubt {
+            Doubt::NotFound { looks, first_at } => (looks + 1, first_at.unwrap_or(asked_at)),
+            Doubt::None | Doubt::Unsearched => (1, asked_at),
+        };
+        let enough_at = wait_ends.max(first_at + search_lag);
+        let pause = (now.since(first_at) / 2).min(enough_at.since(now)).clamp(LOOK_SOONEST, LOOK_LATEST);
+        let (doubt, due_at) = match looks < FEWEST_LOOKS || asked_at < enough_at {
+            true => (Doubt::NotFound { looks, first_at: Some(first_at) }, Some(now + pause)),
+            false => (Doubt::None, Some(now)),
+        };
+        detail.doubt = doubt;
+        self.due_at = due_at;
     }
 
-    /// Whether it has gone unanswered as often as it may.
-    fn is_silent(&self, schedule: &Schedule) -> bool {
-        let most_unanswered = if schedule.is_exclusive() { 1 } else { MOST_UNANSWERED };
-        self.unanswered().is_some_and(|unanswered| unanswered.count >= most_unanswered)
+    fn keep_output(&mut self, json: Option<String>) {
+        let output = json.filter(|json| json.len() <= LONGEST_OUTPUT).and_then(|json| RawValue::from_string(json).ok());
+        if output.is_some() {
+            self.detail_mut().output = output;
+        }
     }
 
     fn wait_ends(&self) -> Time {
@@ -267,17 +470,18 @@ impl Run {
         policies.retry.attempts.is_none_or(|limit| self.attempts < limit)
     }
 
-    fn stop_trying(&mut self, now: Time) {
+    fn gave_up(&self) -> String {
         let last = self.detail().and_then(|detail| detail.failures.last()).map_or("", |last| &last.reason);
-        let reason = format!("gave up after attempt {}: {last}", self.attempts);
-        self.end(RunState::Failed, Some(&reason), now);
+        format!("gave up after attempt {}: {last}", self.attempts)
+    }
+
+    fn stop_trying(&mut self, now: Time) {
+        self.end(RunState::Failed, Some(&self.gave_up()), now);
     }
 
     fn forget_doubts(&mut self) {
         if let Some(detail) = &mut self.detail {
-            detail.in_doubt = false;
-            detail.empty_looks = None;
-            detail.first_look_at = None;
+            detail.doubt = Doubt::None;
             detail.unanswered = None;
         }
     }

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-pub use self::lifecycle::MOST_UNANSWERED;
+pub use self::lifecycle::{LONGEST_OUTPUT, MOST_UNANSWERED, NextStep, Transition};
 use crate::key::{RevisionId, ScheduleKey, Shard};
+use crate::period::Period;
 use crate::run_id::RunId;
 use crate::schedule::Revision;
 use crate::{Invalid, Time};
@@ -96,7 +97,7 @@ pub struct Run {
     pub id: RunId,
     pub schedule: ScheduleKey,
     pub revision: RevisionId,
-    /// Whose holder delivers, retries, polls and times it out.
+    /// Whose owner delivers, retries, polls and times it out.
     pub shard: Shard,
     pub cause: Cause,
     pub state: RunState,
@@ -149,16 +150,10 @@ pub struct Detail {
     /// The latest attempts that failed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<FailedAttempt>,
-    /// An attempt may have reached Conductor.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub in_doubt: bool,
-    /// How often Conductor has been asked for it since then, and did not have it.
+    #[serde(flatten)]
+    doubt: Doubt,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub empty_looks: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub first_look_at: Option<Time>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unanswered: Option<Unanswered>,
+    unanswered: Option<Unanswered>,
     /// The node that handed the run's shard over with an attempt out, and has yet to report on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sender: Option<i64>,
@@ -174,6 +169,56 @@ pub struct Detail {
     pub held: Option<Held>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<Box<RawValue>>,
+    /// What `after` gives for `output`. It is worked out before the transaction that stores the ending.
+    #[serde(skip)]
+    pub delay: Option<Result<Period, String>>,
+}
+
+/// Whether an attempt may have reached Conductor, which must then be searched before another is made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredDoubt", into = "StoredDoubt")]
+enum Doubt {
+    #[default]
+    None,
+    Unsearched,
+    /// Format 1 did not store the time of the first look.
+    NotFound {
+        looks: u32,
+        first_at: Option<Time>,
+    },
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct StoredDoubt {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    in_doubt: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    empty_looks: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first_look_at: Option<Time>,
+}
+
+impl From<StoredDoubt> for Doubt {
+    fn from(stored: StoredDoubt) -> Doubt {
+        match (stored.in_doubt, stored.empty_looks) {
+            (false, _) => Doubt::None,
+            (true, None) => Doubt::Unsearched,
+            (true, Some(looks)) => Doubt::NotFound { looks, first_at: stored.first_look_at },
+        }
+    }
+}
+
+impl From<Doubt> for StoredDoubt {
+    fn from(doubt: Doubt) -> StoredDoubt {
+        match doubt {
+            Doubt::None => StoredDoubt::default(),
+            Doubt::Unsearched => StoredDoubt { in_doubt: true, ..StoredDoubt::default() },
+            Doubt::NotFound { looks, first_at } => {
+                StoredDoubt { in_doubt: true, empty_looks: Some(looks), first_look_at: first_at }
+            }
+        }
+    }
 }
 
 /// From when a workflow was due to go on, until the end of the hold that kept it waiting.
@@ -186,10 +231,10 @@ pub struct Held {
 /// Starts that were written, and whose wait ran out or was cut off by a shutdown. The times are the latest one's.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Unanswered {
-    pub count: u32,
-    pub sent_at: Time,
-    pub wait_ends: Time,
+struct Unanswered {
+    count: u32,
+    sent_at: Time,
+    wait_ends: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -288,7 +333,11 @@ impl Run {
     }
 
     pub fn is_in_doubt(&self) -> bool {
-        self.detail().is_some_and(|detail| detail.in_doubt)
+        self.detail().is_some_and(|detail| detail.doubt != Doubt::None)
+    }
+
+    pub fn output(&self) -> Option<&RawValue> {
+        self.detail()?.output.as_deref()
     }
 
     pub fn workflow_id(&self) -> Option<&str> {
@@ -302,5 +351,23 @@ impl Run {
 
     fn unanswered(&self) -> Option<Unanswered> {
         self.detail()?.unanswered
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_detail_of_format_1_reads_and_is_written_the_same() {
+        let cases = [
+            ("{}", Doubt::None),
+            (r#"{"inDoubt":true,"output":{"n":1e400}}"#, Doubt::Unsearched),
+            (r#"{"inDoubt":true,"emptyLooks":2}"#, Doubt::NotFound { looks: 2, first_at: None }),
+        ];
+        for (json, doubt) in cases {
+            let detail: Detail = serde_json::from_str(json).unwrap();
+            assert_eq!((detail.doubt, &*serde_json::to_string(&detail).unwrap()), (doubt, json));
+        }
     }
 }

@@ -1,16 +1,18 @@
-//! The actors. They hold timers and mailboxes; what they know, the store knows too.
+//! The actors. They hold timers and indexes; what they know, the store knows too.
 
+mod correlator;
 mod dispatcher;
-mod keeper;
-mod mailbox;
+mod heartbeat;
+mod lease;
 mod registry;
 mod schedule;
+#[cfg(test)]
+mod simulation;
 mod supervise;
-mod watcher;
 
+pub use correlator::CorrelatorActor;
 pub use dispatcher::Dispatcher;
-pub use keeper::Keeper;
-pub use mailbox::{Mailbox, Reply};
+pub use heartbeat::Heartbeat;
+pub use lease::LeaseRenewer;
 pub use registry::Registry;
 pub use supervise::supervise;
-pub use watcher::Watcher;

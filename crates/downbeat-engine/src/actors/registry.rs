@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use actix::{Actor, Addr, Context, Handler, Message, Supervised};
 use downbeat_core::key::{ScheduleKey, Shard};
-use downbeat_store::ledger::Arm;
+use downbeat_scheduler::Arm;
 use rustc_hash::FxHashMap;
 
 use super::schedule::{Order, ScheduleActor};
@@ -21,7 +21,7 @@ pub struct Registry {
 
 #[derive(Message)]
 #[rtype("()")]
-pub enum Notice {
+pub enum ToRegistry {
     Arms(Vec<Arm>),
     Lost(Vec<Shard>),
     ClockSlipped,
@@ -58,25 +58,25 @@ impl Actor for Registry {
 impl Supervised for Registry {
     fn restarting(&mut self, _: &mut Context<Self>) {
         self.node.metrics.actor_restarts.inc();
-        self.node.mailbox.reload();
+        self.node.dispatcher.reload();
     }
 }
 
-impl Handler<Notice> for Registry {
+impl Handler<ToRegistry> for Registry {
     type Result = ();
 
-    fn handle(&mut self, notice: Notice, _: &mut Context<Self>) {
-        match notice {
-            Notice::Arms(arms) => arms.into_iter().for_each(|arm| self.arm(arm)),
-            Notice::Lost(shards) => {
+    fn handle(&mut self, message: ToRegistry, _: &mut Context<Self>) {
+        match message {
+            ToRegistry::Arms(arms) => arms.into_iter().for_each(|arm| self.arm(arm)),
+            ToRegistry::Lost(shards) => {
                 let lost =
                     shards.into_iter().flat_map(|shard| std::mem::take(&mut self.actors[shard.index()]).into_values());
                 lost.for_each(|actor| actor.do_send(Order::Stop));
             }
-            Notice::ClockSlipped => {
+            ToRegistry::ClockSlipped => {
                 self.actors.iter().flat_map(FxHashMap::values).for_each(|actor| actor.do_send(Order::Rearm))
             }
-            Notice::AllArmed => {
+            ToRegistry::AllArmed => {
                 // Tasks run in the order they were spawned, so this one follows every actor's start.
                 let node = self.node.clone();
                 actix::spawn(async move { node.armed.store(true, SeqCst) });

@@ -52,7 +52,7 @@ impl ScheduleActor {
     /// The answer is an [`Order::Arm`], from the store.
     fn ask_what_is_due(&mut self) {
         self.wake = None;
-        self.node.mailbox.due(self.revision.key);
+        self.node.dispatcher.due(self.revision.key);
     }
 }
 

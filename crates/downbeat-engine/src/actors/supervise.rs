@@ -9,7 +9,7 @@ use futures::FutureExt;
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MOST_DOUBLINGS: u32 = 8;
 
-/// Starts an actor on the current arbiter. After a panic it rests, loses its timers but not its mail, and is told
+/// Starts an actor on the current arbiter. After a panic it rests, loses its timers but not its messages, and is told
 /// through [`Supervised::restarting`] to rebuild itself.
 pub fn supervise<A: Supervised + Actor<Context = Context<A>>>(actor: A) -> Addr<A> {
     let context = Context::new();

@@ -13,7 +13,7 @@ use rdkafka::{ClientContext, TopicPartitionList};
 use super::Failure;
 
 #[derive(Default)]
-pub(super) struct Context {
+pub(crate) struct Context {
     last_error: Mutex<Option<String>>,
     /// The group waits until this has been answered.
     pub change: Mutex<Option<Change>>,
@@ -23,7 +23,7 @@ pub(super) struct Context {
 
 /// Partitions that the group gives or takes.
 #[derive(Clone)]
-pub(super) struct Change {
+pub(crate) struct Change {
     pub gained: bool,
     pub partitions: TopicPartitionList,
 }
@@ -54,7 +54,7 @@ impl Context {
 }
 
 /// Puts a question to the brokers through a client that is not reading.
-pub(super) fn ask<T>(
+pub(crate) fn ask<T>(
     client: &BaseConsumer<Context>,
     question: impl FnOnce(&BaseConsumer<Context>) -> KafkaResult<T>,
 ) -> Result<T, Failure> {

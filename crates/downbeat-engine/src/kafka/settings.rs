@@ -79,7 +79,7 @@ impl fmt::Debug for KafkaSettings {
 
 impl KafkaSettings {
     /// `defaults`, overridden by the operator's properties.
-    pub(super) fn config(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig, Invalid> {
+    pub(crate) fn config(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig, Invalid> {
         if self.brokers.trim().is_empty() {
             return Err(Invalid::new("no Kafka broker is set").fix("give --kafka-brokers host:port"));
         }
@@ -99,7 +99,7 @@ impl KafkaSettings {
         Ok(config)
     }
 
-    pub(super) fn subscriptions(&self) -> Result<Vec<Subscription>, Invalid> {
+    pub(crate) fn subscriptions(&self) -> Result<Vec<Subscription>, Invalid> {
         let plain = self.plain_topics.iter().map(|text| Subscription::new(text, true));
         let mut all: Vec<_> =
             plain.chain(self.topics.iter().map(|text| Subscription::new(text, false))).collect::<Result<_, _>>()?;
@@ -110,7 +110,7 @@ impl KafkaSettings {
 }
 
 /// Why a client could not be made. librdkafka's own wording can repeat a property's value, so it is not passed on.
-pub(super) fn refusal(error: KafkaError) -> Invalid {
+pub(crate) fn refusal(error: KafkaError) -> Invalid {
     match error {
         KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, _, name, _) => {
             Invalid::new(format!("unknown Kafka property {name:?}")).fix("use librdkafka's name for it, not Java's")
@@ -123,7 +123,7 @@ pub(super) fn refusal(error: KafkaError) -> Invalid {
     }
 }
 
-pub(super) fn check_topic(name: &str) -> Result<(), Invalid> {
+pub(crate) fn check_topic(name: &str) -> Result<(), Invalid> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');
     if (1..=MAX_TOPIC_BYTES).contains(&name.len()) && name.bytes().all(is_allowed) {
         return Ok(());
@@ -133,7 +133,7 @@ pub(super) fn check_topic(name: &str) -> Result<(), Invalid> {
 }
 
 /// One entry of the topic lists.
-pub(super) struct Subscription {
+pub(crate) struct Subscription {
     pub text: String,
     pub pattern: Option<Regex>,
     pub is_plain: bool,

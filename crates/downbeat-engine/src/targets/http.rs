@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use downbeat_core::event::Binary;
+use downbeat_core::run::{LONGEST_OUTPUT, Transition};
 use downbeat_core::start::Start;
 use downbeat_core::target::{HeaderValue, HttpTarget};
 use reqwest::header::{HeaderMap, HeaderName, RETRY_AFTER};
@@ -11,30 +12,53 @@ use url::Url;
 use uuid::Uuid;
 
 use super::wait::{NoAnswer, Wait};
-use super::{Failure, LONGEST_OUTPUT, Targets};
-use crate::courier::Health;
+use super::{Attempt, Failure, Health, Outcome, Sending, Target, Targets};
 use crate::outbound::{explain, is_forbidden, read_body};
+use crate::settings::Settings;
 
 /// How much of a refusal's body goes into the reason.
 const QUOTED_CHARACTERS: usize = 200;
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 
-impl Targets {
-    /// A good answer is the reply's body, if anything wants it. `is_repeat` says that the run may have been sent before.
-    pub(super) async fn post(
-        &self,
-        target: &HttpTarget,
-        start: Start<'_>,
-        is_repeat: bool,
-    ) -> Result<Result<Option<String>, Failure>, NoAnswer> {
+pub struct Http<'a>(pub &'a HttpTarget);
+
+impl Target for Http<'_> {
+    fn kind(&self) -> &'static str {
+        "http"
+    }
+
+    fn default_concurrency(&self, settings: &Settings) -> usize {
+        settings.concurrency
+    }
+
+    fn computes(&self) -> bool {
+        false
+    }
+
+    fn start<'a>(&'a self, attempt: &'a mut Attempt<'_>) -> Sending<'a> {
+        Box::pin(async move {
+            let sent_at = attempt.began;
+            match self.post(attempt).await {
+                Ok(Ok(output)) => Ok(Outcome(Transition::Accepted { sent_at, output }, Health::Well)),
+                Ok(Err(failure)) => Ok(failure.of_start(false)),
+                Err(no_answer) => no_answer.outcome(sent_at, false),
+            }
+        })
+    }
+}
+
+impl Http<'_> {
+    /// A good answer is the reply's body, if anything wants it.
+    async fn post(&self, attempt: &Attempt<'_>) -> Result<Result<Option<String>, Failure>, NoAnswer> {
+        let (Http(target), targets, start) = (self, attempt.targets, attempt.start());
         // A run that ends with the response may take as long over it as its `timeout` allows.
         let length = match start.run.time_left(&start.schedule.policies, start.sent_at) {
             Some(left) if !target.callback => left,
-            left => left.unwrap_or(Duration::MAX).min(self.node.settings.request_timeout),
+            left => left.unwrap_or(Duration::MAX).min(targets.node.settings.request_timeout),
         };
-        let (wait, mut secrets) = (Wait::begin(&self.node, length), Vec::new());
-        let (client, request) = match self.request(target, start, &wait, &mut secrets) {
+        let (wait, mut secrets) = (Wait::begin(&targets.node, length), Vec::new());
+        let (client, request) = match targets.request(target, start, &wait, &mut secrets) {
             Ok(ready) => ready,
             Err(failure) => return Ok(Err(failure)),
         };
@@ -48,16 +72,18 @@ impl Targets {
         let text = || downbeat_runner::without_secrets(&String::from_utf8_lossy(&body), &secrets);
         let (status, headers) = (response.status(), response.headers());
         if status.is_success() {
-            return Ok(Ok(self.wants_output(start.schedule).then(text)));
+            return Ok(Ok(attempt.wants_output().then(text)));
         }
         let mut failure = failure_of_status("the target", status, headers, &text());
         // To a repeated idempotency key, 409 says that the first request is still at work.
-        if is_repeat && status == StatusCode::CONFLICT {
+        if status == StatusCode::CONFLICT && (attempt.inherited || start.run.attempts > 0) {
             failure.retry = Some(retry_after(headers).unwrap_or_default());
         }
         Ok(Err(failure))
     }
+}
 
+impl Targets {
     /// Adds the secrets that the request carries to `secrets`.
     fn request(
         &self,
@@ -124,7 +150,8 @@ fn headers_of(event: &Binary) -> HeaderMap {
 pub(super) fn failure_to_call(error: &reqwest::Error) -> Failure {
     match is_forbidden(error) || error.is_builder() {
         true => Failure::lasting(explain(error)),
-        false => Failure::passing(explain(error), Health::Unreachable),
+        false if error.is_connect() => Failure::passing(explain(error), Health::Unreachable),
+        false => Failure::passing(explain(error), Health::Refusing),
     }
 }
 
@@ -132,7 +159,7 @@ pub(super) fn failure_of_status(who: &str, status: StatusCode, headers: &HeaderM
     let quoted: String =
         body.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).take(QUOTED_CHARACTERS).collect();
     let reason = format!("{who} answered {status}{}{quoted}", if quoted.is_empty() { "" } else { ":" });
-    let health = if matches!(status.as_u16(), 429 | 502..=504) { Health::Strained } else { Health::Well };
+    let health = if matches!(status.as_u16(), 429 | 502..=504) { Health::Refusing } else { Health::Well };
     let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 425 | 429);
     Failure { reason, health, retry: may_pass.then(|| retry_after(headers).unwrap_or_default()) }
 }

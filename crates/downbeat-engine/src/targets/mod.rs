@@ -1,40 +1,51 @@
 //! One step of one run at its target: a start, a look at how it is going, or its end.
+//!
+//! A kind of target is a file that implements [`Target`], its syntax in core, and an arm in [`target_at`].
 
 mod cloud_event;
 mod conductor;
 pub mod conductor_api;
-mod destination;
 mod http;
 mod kafka;
 mod search_lag;
+mod target;
 mod wait;
 mod workflow;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
-use downbeat_core::run::{Run, RunState};
+use downbeat_core::period::Period;
+use downbeat_core::run::{Cause, NextStep, Run, Transition};
 use downbeat_core::run_id::RunId;
-use downbeat_core::schedule::Schedule;
+use downbeat_core::schedule::{Delay, Revision, Schedule};
 use downbeat_core::start::Start;
+pub use downbeat_core::target::Destination;
 use downbeat_core::{Invalid, Time};
-use downbeat_store::ledger::Report;
+use downbeat_scheduler::Report;
+use downbeat_store::{StoreError, StoredRun};
 use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
 use self::conductor_api::ConductorApi;
-pub use self::destination::Destination;
 use self::search_lag::SearchLag;
-use self::wait::NoAnswer;
-use crate::courier::Health;
+pub use self::target::{CallLimits, Health, NoReport, OrderLink};
+use self::target::{Failure, Outcome, Sending, Target};
+pub use self::workflow::compile;
 use crate::kafka::Producer;
 use crate::node::Node;
 use crate::outbound::Outbound;
 
-/// A longer output is not kept.
-const LONGEST_OUTPUT: usize = 256 << 10;
+pub fn target_at(destination: Destination<'_>) -> Box<dyn Target + '_> {
+    match destination {
+        Destination::Http(target) => Box::new(http::Http(target)),
+        Destination::Kafka(target) => Box::new(kafka::Kafka(target)),
+        Destination::Conductor(name, version) => Box::new(conductor::Conductor { name, version }),
+        Destination::Workflow(name) => Box::new(workflow::Workflow(name)),
+    }
+}
 
+/// The clients and caches that targets share.
 pub struct Targets {
     pub node: Arc<Node>,
     pub outbound: Outbound,
@@ -42,43 +53,36 @@ pub struct Targets {
     conductor: Option<Arc<ConductorApi>>,
     producer: Option<Producer>,
     programs: workflow::Programs,
-    turnstiles: workflow::Turnstiles,
     connections: workflow::Connections,
     sending: Handle,
     /// Workflows and expressions compute, and must not keep other sends waiting while they do.
     running: Handle,
 }
 
-pub enum Attended {
-    /// The report is to be stored.
-    Report(Health),
-    /// Another node, a cancel or a shutdown got to the run first.
-    Overtaken,
-    StoreAway,
+/// What a target is given for one step of a run.
+pub struct Attempt<'a> {
+    targets: &'a Targets,
+    schedule: &'a Schedule,
+    report: &'a mut Report,
+    /// An attempt at the run may have been made, and never reported.
+    inherited: bool,
+    began: Time,
+    calls: &'a dyn CallLimits,
+    link: &'a mut OrderLink,
 }
 
-/// Why a start did not happen.
-#[derive(Debug)]
-struct Failure {
-    reason: String,
-    health: Health,
-    /// The least wait before another attempt. Nothing if there is no point in one.
-    retry: Option<Duration>,
-}
-
-impl Failure {
-    fn lasting(reason: impl ToString) -> Failure {
-        Failure { reason: reason.to_string(), health: Health::Unknown, retry: None }
+impl Attempt<'_> {
+    fn start(&self) -> Start<'_> {
+        Start { schedule: self.schedule, run: &self.report.run, sent_at: self.began }
     }
 
-    fn passing(reason: impl ToString, health: Health) -> Failure {
-        Failure { reason: reason.to_string(), health, retry: Some(Duration::ZERO) }
+    fn now(&self) -> Time {
+        self.targets.node.clock.now()
     }
-}
 
-impl From<String> for Failure {
-    fn from(reason: String) -> Failure {
-        Failure::lasting(reason)
+    /// Whether anything reads what the run gave.
+    fn wants_output(&self) -> bool {
+        self.schedule.after.is_some() || self.targets.node.subscriptions.current().hears_own_events()
     }
 }
 
@@ -100,7 +104,6 @@ impl Targets {
             conductor,
             producer,
             programs: Default::default(),
-            turnstiles: Default::default(),
             connections: Default::default(),
             sending,
             running,
@@ -112,134 +115,93 @@ impl Targets {
     }
 
     pub fn runtime_for(&self, schedule: &Schedule) -> Handle {
-        let computes = match self.destination(schedule) {
-            Destination::Workflow(_) => true,
-            Destination::Kafka(target) if target.key.as_ref().is_some_and(|key| key.plain_path().is_none()) => true,
-            _ => schedule.policies.input.is_some() || schedule.policies.correlation_id.is_some(),
-        };
+        let computes = schedule.policies.input.is_some()
+            || schedule.policies.correlation_id.is_some()
+            || matches!(schedule.after.as_deref(), Some(Delay::Computed(_)))
+            || target_at(self.destination(schedule)).computes();
         if computes { self.running.clone() } else { self.sending.clone() }
     }
 
     /// Moves a due run on by one step. `inherited` says that an attempt at it may have been made, and never reported.
-    pub async fn attend(&self, report: &mut Report, inherited: bool) -> Attended {
-        let (revision, now) = (report.revision.clone(), self.node.clock.now());
+    pub async fn advance(
+        &self,
+        report: &mut Report,
+        inherited: bool,
+        calls: &dyn CallLimits,
+        link: &mut OrderLink,
+    ) -> Result<Health, NoReport> {
+        let (revision, began) = (report.revision.clone(), self.node.clock.now());
         let (schedule, run) = (&revision.schedule, &mut report.run);
         let destination = self.destination(schedule);
-        let was_overdue = run.deadline(&schedule.policies) <= now;
-        let released_at = Time::from_millis(self.node.released_at.load(SeqCst));
-        if run.is_paced() && run.is_untried() {
-            run.discount_wait(now);
-        } else {
-            if run.is_untried() {
-                run.discount_wait(released_at);
-            } else if run.state == RunState::Pending || matches!(destination, Destination::Workflow(_)) {
-                // What another target has started goes on during a hold, so its time counts.
-                run.discount_hold(released_at);
-            }
-            if was_overdue && now < run.deadline(&schedule.policies) {
-                // It came here to be ended, past its target's limits, and now has to queue for them.
-                if inherited && matches!(destination, Destination::Conductor(..)) {
-                    run.doubt();
-                }
-                return Attended::Report(Health::Unknown);
-            }
-            if run.is_untried() {
-                self.node.metrics.lateness.observe(now.since(run.due_at.unwrap_or(now)).as_secs_f64());
-            }
+        let is_conductor = self.conductor.is_some() && matches!(destination, Destination::Conductor(..));
+        let lateness = (run.is_untried() && !run.is_paced()).then(|| began.since(run.due_at.unwrap_or(began)));
+        let hold_ended = Time::from_millis(self.node.released_at.load(SeqCst));
+        let step = run.next_step(schedule, is_conductor, inherited, hold_ended, began);
+        if let Some(lateness) = lateness.filter(|_| step.is_some() || run.state.has_ended()) {
+            self.node.metrics.lateness.observe(lateness.as_secs_f64());
         }
-        if let (Destination::Conductor(name, version), Some(api)) = (destination, &self.conductor) {
-            let workflow = conductor::Workflow { targets: self, api, schedule, name, version };
-            return Box::pin(workflow.attend(run, inherited)).await;
-        }
-        if run.withhold(schedule, now) {
-            return Attended::Report(Health::Unknown);
-        }
-        if let Destination::Workflow(name) = destination {
-            return Box::pin(self.run_workflow(report, name, inherited)).await;
-        }
-        if run.state == RunState::Running {
-            run.wait_until(Time::MAX, &schedule.policies);
-            return Attended::Report(Health::Unknown);
-        }
-        let (start, is_repeat) = (Start { schedule, run, sent_at: now }, inherited || run.attempts > 0);
-        let sent = match destination {
-            Destination::Http(target) => match Box::pin(self.post(target, start, is_repeat)).await {
-                Ok(answered) => answered,
-                Err(no_answer) => return self.conclude_without_answer(run, schedule, now, no_answer),
-            },
-            Destination::Kafka(target) => self.produce(target, start).await.map(|()| None),
-            _ => Err(Failure::lasting("the target is Conductor, and there is none: set --conductor-url")),
+        let Some(step) = step else { return Ok(Health::Unknown) };
+        let target = target_at(destination);
+        let mut attempt = Attempt { targets: self, schedule, report, inherited, began, calls, link };
+        let Outcome(transition, health) = match step {
+            NextStep::Start => target.start(&mut attempt).await?,
+            NextStep::Follow => target.follow(&mut attempt).await?,
         };
-        Attended::Report(self.conclude(run, schedule, now, sent, |run, output| {
-            if schedule.target.ends_by_callback() {
-                return run.wait_until(Time::MAX, &schedule.policies);
-            }
-            keep_output(run, output);
-            run.end(RunState::Succeeded, None, self.node.clock.now());
-        }))
+        let run = &mut report.run;
+        self.apply(&*target, run, schedule, transition);
+        if run.cause == Cause::After && run.state.has_ended() {
+            run.detail_mut().delay = self.delay_after(&revision, run.output()).await;
+        }
+        Ok(health)
     }
 
-    /// Records a start that was sent at `sent_at`, and whose wait ended first.
-    fn conclude_without_answer(&self, run: &mut Run, schedule: &Schedule, sent_at: Time, how: NoAnswer) -> Attended {
-        let reason = match how {
-            NoAnswer { is_written: false, is_cut_off: true, .. } => return Attended::Overtaken,
-            NoAnswer { is_written: false, wait, .. } => {
-                let failure = Failure::passing(format!("could not connect within {wait:?}"), Health::Unreachable);
-                return Attended::Report(self.conclude(run, schedule, sent_at, Err(failure), |_, ()| {}));
-            }
-            NoAnswer { is_cut_off: true, .. } => "no answer before Downbeat shut down".to_owned(),
-            NoAnswer { wait, .. } => format!("no answer within {wait:?}"),
-        };
-        tracing::debug!(schedule = &*schedule.name, run = %run.id, reason, "a start is unanswered");
-        run.leave_unanswered(&reason, sent_at, sent_at + how.wait, self.node.clock.now());
-        self.count_attempt(schedule, "unanswered");
-        Attended::Report(Health::Unknown)
-    }
-
-    /// Records the outcome of a start that was sent at `sent_at`, and lets `started` say what follows a good one.
-    fn conclude<T>(
-        &self,
-        run: &mut Run,
-        schedule: &Schedule,
-        sent_at: Time,
-        sent: Result<T, Failure>,
-        started: impl FnOnce(&mut Run, T),
-    ) -> Health {
-        let (outcome, health) = match sent {
-            Ok(reply) => {
-                run.start(sent_at);
-                started(run, reply);
-                ("started", Health::Well)
-            }
-            Err(Failure { reason, health, retry }) => {
+    /// Moves the run, and counts the start, if the transition tells of one.
+    fn apply(&self, target: &dyn Target, run: &mut Run, schedule: &Schedule, transition: Transition) {
+        let outcome = match &transition {
+            Transition::Accepted { .. } | Transition::Began { .. } => Some("started"),
+            Transition::Created { .. } if !run.is_in_doubt() => Some("started"),
+            Transition::Failed { reason, .. } => {
                 tracing::debug!(schedule = &*schedule.name, run = %run.id, reason, "an attempt failed");
-                match retry {
-                    Some(wait) => run.retry_later(&reason, wait, &schedule.policies, self.node.clock.now()),
-                    None => run.refuse(&reason, self.node.clock.now()),
-                }
-                (if run.state.has_ended() { "failed" } else { "retried" }, health)
+                Some("retried")
             }
+            Transition::Unanswered { reason, .. } => {
+                tracing::debug!(schedule = &*schedule.name, run = %run.id, reason, "a start is unanswered");
+                Some("unanswered")
+            }
+            _ => None,
         };
-        self.count_attempt(schedule, outcome);
-        health
+        run.apply(transition, schedule, self.node.clock.now());
+        if let Some(outcome) = outcome {
+            let outcome = if outcome == "retried" && run.state.has_ended() { "failed" } else { outcome };
+            self.node.metrics.attempts.get_or_create(&[("target", target.kind()), ("outcome", outcome)]).inc();
+        }
     }
 
-    fn count_attempt(&self, schedule: &Schedule, outcome: &'static str) {
-        let labels = [("target", self.destination(schedule).kind()), ("outcome", outcome)];
-        self.node.metrics.attempts.get_or_create(&labels).inc();
+    /// What the schedule's `after` gives for a run of `revision` that ended with `output`. It is worked out here
+    /// because no expression may run in the transaction that stores the ending.
+    pub async fn delay_after(&self, revision: &Revision, output: Option<&RawValue>) -> Option<Result<Period, String>> {
+        let own = revision.schedule.after.as_deref()?;
+        let edited = match own {
+            Delay::Computed(_) => self.edited_delay(revision).await.ok().flatten(),
+            Delay::Fixed(_) => None,
+        };
+        Some(edited.as_deref().unwrap_or(own).after(output))
     }
 
-    /// Whether anything reads what a run of this schedule gave.
-    fn wants_output(&self, schedule: &Schedule) -> bool {
-        schedule.after.is_some() || self.node.filters.read().hears_own_events()
+    /// The schedule's `after`, if a save has replaced `revision`.
+    async fn edited_delay(&self, revision: &Revision) -> Result<Option<Box<Delay>>, StoreError> {
+        let (name, id) = (revision.schedule.name.clone(), revision.id);
+        let reading = self.node.read(move |reader| match reader.revision_of(&name)? == Some(id) {
+            true => Ok(Vec::new()),
+            false => reader.schedules_named(&[name]),
+        });
+        Ok(reading.await?.pop().and_then(|stored| stored.current.revision.schedule.after.clone()))
     }
-}
 
-fn keep_output(run: &mut Run, json: Option<String>) {
-    if let Some(output) =
-        json.filter(|json| json.len() <= LONGEST_OUTPUT).and_then(|json| RawValue::from_string(json).ok())
-    {
-        run.detail_mut().output = Some(output);
+    pub async fn read_unfinished(&self, number: i64) -> Result<StoredRun, NoReport> {
+        let found = self.node.read(move |reader| reader.runs_by_number([number])).await;
+        let stored = found.map_err(|_| NoReport::TryAgain)?.pop();
+        stored.filter(|stored| !stored.run.state.has_ended()).ok_or(NoReport::Overtaken)
     }
 }
 

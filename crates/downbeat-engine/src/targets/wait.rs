@@ -8,8 +8,11 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use downbeat_core::Time;
+use downbeat_core::run::Transition;
 use http_body::{Body, Frame, SizeHint};
 
+use super::target::{Failure, Health, NoReport, Outcome};
 use crate::node::Node;
 
 pub struct Wait<'a> {
@@ -22,10 +25,27 @@ pub struct Wait<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct NoAnswer {
     /// How long the whole wait was to be.
-    pub wait: Duration,
+    wait: Duration,
     pub is_written: bool,
     /// A shutdown ended the wait early.
-    pub is_cut_off: bool,
+    is_cut_off: bool,
+}
+
+impl NoAnswer {
+    /// `is_searchable` says that the target can be asked whether it got the start.
+    pub fn outcome(self, sent_at: Time, is_searchable: bool) -> Result<Outcome, NoReport> {
+        let reason = match self {
+            NoAnswer { is_written: false, is_cut_off: true, .. } => return Err(NoReport::Overtaken),
+            NoAnswer { is_written: false, wait, .. } => {
+                let reason = format!("could not connect within {wait:?}");
+                return Ok(Failure::passing(reason, Health::Unreachable).of_start(false));
+            }
+            NoAnswer { is_cut_off: true, .. } => "no answer before Downbeat shut down".to_owned(),
+            NoAnswer { wait, .. } => format!("no answer within {wait:?}"),
+        };
+        let wait_ends = sent_at + self.wait;
+        Ok(Outcome(Transition::Unanswered { reason, sent_at, wait_ends, is_searchable }, Health::Unknown))
+    }
 }
 
 impl Wait<'_> {

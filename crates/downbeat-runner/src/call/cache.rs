@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::error::Fallible;
 
 /// How long a run waits for another that is fetching the same thing, before it fetches for itself.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A value, and when it stops being good.
 type Slot<T> = Arc<tokio::sync::Mutex<Option<(T, Time)>>>;
@@ -47,7 +47,7 @@ impl<T: Clone> Cache<T> {
     /// `fetch` gives the value and how long it is good for.
     pub async fn get(&self, key: Key, now: Time, fetch: impl Future<Output = Fallible<(T, Duration)>>) -> Fallible<T> {
         let slot = self.slot(key, now);
-        let Ok(mut held) = tokio::time::timeout(PATIENCE, slot.lock()).await else { return Ok(fetch.await?.0) };
+        let Ok(mut held) = tokio::time::timeout(TIMEOUT, slot.lock()).await else { return Ok(fetch.await?.0) };
         if let Some((value, _)) = held.as_ref().filter(|(_, expiry)| now < *expiry) {
             return Ok(value.clone());
         }

@@ -22,7 +22,7 @@ use crate::step::{Step, shown, shown_error};
 use crate::{Start, WorkflowError, limits};
 pub use scope::period;
 use scope::{Scope, Trail, validate};
-use state::{Awaited, Branch, Calling, Cursor, Frame, Ledger, Loop, Progress};
+use state::{Awaited, Branch, Calling, Counters, Cursor, Frame, Loop, Progress};
 
 /// How much a list of tasks does before other branches and other runs get a turn.
 const SLICE_TASKS: u32 = 64;
@@ -39,7 +39,7 @@ pub struct Machine<'a> {
     pub back_off: &'a (dyn Fn(u32, &WorkflowError, Duration) -> Time + Sync),
     pub workflow_input: Datum,
     pub context: Datum,
-    pub ledger: Ledger,
+    pub counters: Counters,
     pub now: Time,
     /// Waits and time-outs up to here have come. The driver moves it from one to the next, so that those which came
     /// while the run was stored still take effect in order.
@@ -75,11 +75,11 @@ impl<'a> Machine<'a> {
     }
 
     fn begin_slice(&mut self) {
-        self.slice = (Instant::now(), self.ledger.tasks);
+        self.slice = (Instant::now(), self.counters.tasks);
     }
 
     fn should_give_way(&mut self) -> bool {
-        let done = self.ledger.tasks - self.slice.1;
+        let done = self.counters.tasks - self.slice.1;
         let is_over = done >= SLICE_TASKS || done > 0 && self.slice.0.elapsed() >= SLICE_TIME;
         self.gave_way |= is_over;
         is_over
@@ -92,7 +92,7 @@ impl<'a> Machine<'a> {
 
     /// No `catch` may take this error, or an endless loop could outlive it.
     fn is_exhausted(&self) -> bool {
-        self.ledger.tasks > limits::TASKS
+        self.counters.tasks > limits::TASKS
     }
 
     /// Begins or continues a task, and records it if it ends.
@@ -121,7 +121,7 @@ impl<'a> Machine<'a> {
         trail: Trail,
     ) -> Fallible<Option<&'f mut Frame>> {
         if slot.is_none() {
-            self.ledger.tasks += 1;
+            self.counters.tasks += 1;
             if self.is_exhausted() {
                 return Err(
                     Standard::Runtime.error(format_args!("the run went past the limit of {} tasks", limits::TASKS))
@@ -231,10 +231,10 @@ impl<'a> Machine<'a> {
     }
 
     fn record(&mut self, task: &Task, started_at: Time, input: &Datum, ending: Result<&Datum, &WorkflowError>) {
-        if self.ledger.steps >= limits::STEPS - if ending.is_ok() { limits::STEPS_FOR_FAILURES } else { 0 } {
+        if self.counters.steps >= limits::STEPS - if ending.is_ok() { limits::STEPS_FOR_FAILURES } else { 0 } {
             return;
         }
-        self.ledger.steps += 1;
+        self.counters.steps += 1;
         self.steps.push(Step {
             task: task.path.clone(),
             name: task.name.clone(),

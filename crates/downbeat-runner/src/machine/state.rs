@@ -19,13 +19,14 @@ const FORMAT: u32 = 1;
 /// `V` is a value in memory, and its place in the list of values when stored.
 #[derive(Serialize, Deserialize)]
 pub struct State<V = Datum> {
-    pub ledger: Ledger,
+    #[serde(rename = "ledger")]
+    pub counters: Counters,
     pub context: V,
     pub root: Option<Frame<V>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Counters {
     /// What the markers of secrets are tagged with.
     pub tag: String,
     pub tasks: u32,
@@ -274,7 +275,7 @@ fn address(value: &Datum) -> Option<usize> {
     }
 }
 
-pub fn save(ledger: &Ledger, context: &Datum, root: Option<&Frame>, program: &str) -> Fallible<String> {
+pub fn save(counters: &Counters, context: &Datum, root: Option<&Frame>, program: &str) -> Fallible<String> {
     let (mut values, mut places) = (Vec::new(), HashMap::new());
     let mut place = |value: &Datum| {
         let next = values.len();
@@ -282,7 +283,8 @@ pub fn save(ledger: &Ledger, context: &Datum, root: Option<&Frame>, program: &st
         values.extend((place == next).then(|| value.clone()));
         place
     };
-    let state = State { ledger: ledger.clone(), context: place(context), root: root.map(|root| root.map(&mut place)) };
+    let state =
+        State { counters: counters.clone(), context: place(context), root: root.map(|root| root.map(&mut place)) };
     if values.iter().map(Datum::size).sum::<usize>() > STATE_BYTES {
         let limit = STATE_BYTES >> 20;
         return Err(
@@ -308,7 +310,7 @@ pub fn load(json: &str, program: &str) -> Fallible<State> {
         whole &= value.is_some();
         value.unwrap_or_default()
     };
-    let State { ledger, context, root } = stored.state;
-    let state = State { ledger, context: value(&context), root: root.map(|root| root.map(&mut value)) };
+    let State { counters, context, root } = stored.state;
+    let state = State { counters, context: value(&context), root: root.map(|root| root.map(&mut value)) };
     if whole { Ok(state) } else { Err(unreadable()) }
 }

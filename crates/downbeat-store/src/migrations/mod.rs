@@ -124,6 +124,7 @@ fn in_dialect(migration: &str, dialect: Dialect) -> String {
         // Hashes do not compress, and trying takes several times as long as writing them.
         (" UNSQUEEZED", "", " WITH (toast_tuple_target = 8160)"),
         ("POSTGRES_ONLY", "--", ""),
+        ("SQLITE_ONLY", "", "--"),
     ];
     spellings.into_iter().fold(migration.to_owned(), |text, (word, sqlite, postgres)| {
         text.replace(word, if dialect == Dialect::Sqlite { sqlite } else { postgres })

@@ -11,8 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Reader;
 use super::wanted::{Hits, Slice, Wanted};
 use crate::error::Result;
-use crate::ledger::Tag;
 use crate::sql::{Purpose, Row, Sql, params};
+use crate::tables::names::Tag;
 
 const COLUMNS: &str = "n.name, n.schedule, n.workflow, n.created_at, n.updated_at";
 const NAMES_PER_READ: usize = 20_000;

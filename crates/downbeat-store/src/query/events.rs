@@ -11,11 +11,12 @@ use downbeat_core::run_id::RunId;
 use super::paging::{Walk, bind};
 use super::{Page, Reader, Scope};
 use crate::error::Result;
-use crate::ledger::{Position, stored_event};
 use crate::sql::params;
 use crate::tables::journal::{Entry, Fate, Identity};
-use crate::tables::schedules;
+use crate::tables::positions::Position;
 use crate::tables::set_aside::{self, AsideKind, SetAside};
+use crate::tables::waiting::stored_event;
+use crate::tables::{names, schedules};
 
 const MOST_TRACED: usize = 200;
 /// Later events under the same keys are shown as if they waited alone.
@@ -121,7 +122,7 @@ impl Reader<'_> {
     ) -> Result<Page<WaitingEvent>> {
         let mut walk = Walk { table: "waiting", oldest_first: true, ..Walk::default() };
         if let Some(name) = schedule {
-            let key = bind(&mut walk.params, schedules::key_of(self.sql, name)?);
+            let key = bind(&mut walk.params, names::key_of(self.sql, name)?);
             walk.tests.push(format!("r.schedule = {key}"));
         }
         let name = "(SELECT v.name FROM schedules s JOIN revisions v ON v.id = s.revision WHERE s.key = r.schedule)";
@@ -201,8 +202,8 @@ impl Reader<'_> {
         keys: impl Iterator<Item = ScheduleKey>,
     ) -> Result<BTreeMap<ScheduleKey, std::sync::Arc<downbeat_core::schedule::Revision>>> {
         let keys: Vec<_> = keys.collect::<BTreeSet<_>>().into_iter().collect();
-        let standings = schedules::by_key(self.sql, self.catalog, &keys, "")?;
-        Ok(standings.into_iter().map(|standing| (standing.revision.key, standing.revision)).collect())
+        let schedules = schedules::by_key(self.sql, self.catalog, &keys)?;
+        Ok(schedules.into_iter().map(|current| (current.revision.key, current.revision)).collect())
     }
 }
 

@@ -25,9 +25,7 @@ pub use self::history::{AuditEntry, RunFilter};
 pub use self::overview::{Load, OVERDUE_AFTER, Sample, Trouble, Troubles};
 pub use self::paging::{Page, Scope};
 pub use self::schedules::StoredSchedule;
-pub(crate) use self::schedules::calendars_named;
 pub use self::search::{ListedSchedule, ScheduleFilter, ScheduleStatus};
-pub(crate) use self::sessions::WATERMARK;
 pub use self::slot::SlotRecords;
 pub use self::wanted::{Hits, Slice, Wanted};
 use crate::catalog::Catalog;
@@ -37,4 +35,11 @@ pub struct Reader<'a> {
     pub(crate) sql: &'a mut Sql,
     pub(crate) catalog: &'a Catalog,
     pub(crate) directory: &'a Mutex<Directory>,
+}
+
+impl Reader<'_> {
+    /// For reading through [`crate::tables`].
+    pub fn sql(&mut self) -> &mut Sql {
+        self.sql
+    }
 }

@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::sql::params;
 use crate::tables::run_states::NOT_SUCCEEDED;
 use crate::tables::runs::StoredRun;
-use crate::tables::schedules::{self, Standing};
+use crate::tables::schedules::{self, CurrentSchedule};
 
 /// One whole shard of a million schedules fits.
 const MOST_SAMPLED: usize = 4200;
@@ -37,7 +37,7 @@ pub const OVERDUE_AFTER: Duration = Duration::from_secs(10);
 /// All the schedules if there are few, or else a fair sample.
 #[derive(Clone, Debug)]
 pub struct Sample {
-    pub schedules: Vec<Standing>,
+    pub schedules: Vec<CurrentSchedule>,
     /// How many were read, with those outside the scope.
     pub size: usize,
     /// How many schedules each stands for; nothing if they are all here.
@@ -72,7 +72,7 @@ pub struct Troubles {
     pub cut_short: bool,
 }
 
-impl Standing {
+impl CurrentSchedule {
     /// The slot that should have become a run by now.
     pub fn overdue_slot(&self, now: Time) -> Option<Time> {
         self.state.next_slot(&self.revision.schedule).filter(|&slot| slot + OVERDUE_AFTER < now)
@@ -91,7 +91,7 @@ impl Sample {
         let (mut total, mut by_cron) = ([0; 24], FxHashMap::default());
         let (mut passes, mut counted, mut effort) = (0, 0, 0);
         while passes < PASSES && effort < MOST_HOURS_COUNTED {
-            for Standing { revision, state } in self.schedules.iter().skip(passes).step_by(PASSES) {
+            for CurrentSchedule { revision, state } in self.schedules.iter().skip(passes).step_by(PASSES) {
                 let schedule = &revision.schedule;
                 let mut count = || {
                     let hours = slots_by_hour(state.timetable(schedule), start, now);
@@ -137,7 +137,7 @@ impl Reader<'_> {
         if let Some(keys) = self.few_keys_within(scope)? {
             return Ok(Sample {
                 size: keys.len(),
-                schedules: schedules::by_key(self.sql, self.catalog, &keys, "")?,
+                schedules: schedules::by_key(self.sql, self.catalog, &keys)?,
                 scale: None,
             });
         }
@@ -147,12 +147,12 @@ impl Reader<'_> {
         if schedules.len() == MOST_SAMPLED {
             let partial = schedules[MOST_SAMPLED - 1].revision.key.shard();
             if schedules[0].revision.key.shard() != partial {
-                schedules.retain(|standing| standing.revision.key.shard() != partial);
+                schedules.retain(|current| current.revision.key.shard() != partial);
             }
             scale = Some(self.totals()?.schedules as f64 / schedules.len() as f64);
         }
         let size = schedules.len();
-        schedules.retain(|standing| scope.covers(&standing.revision.schedule.name));
+        schedules.retain(|current| scope.covers(&current.revision.schedule.name));
         Ok(Sample { schedules, size, scale })
     }
 

@@ -13,7 +13,7 @@ impl Reader<'_> {
     }
 
     pub fn runs_by_number(&mut self, numbers: impl IntoIterator<Item = i64>) -> Result<Vec<StoredRun>> {
-        let found = runs::by_number(self.sql, numbers, "")?;
+        let found = runs::by_number(self.sql, numbers)?;
         runs::with_revisions(self.sql, self.catalog, found)
     }
 

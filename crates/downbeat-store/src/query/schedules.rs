@@ -6,15 +6,15 @@ use downbeat_core::key::{RevisionId, ScheduleKey};
 
 use super::Reader;
 use crate::error::Result;
-use crate::ledger::Tag;
-use crate::sql::{Row, Sql, params};
-use crate::tables::kept;
-use crate::tables::schedules::{self, Standing};
+use crate::sql::params;
+use crate::tables::names::Tag;
+use crate::tables::schedules::{self, CurrentSchedule};
+use crate::tables::{calendars, kept};
 
 /// A schedule with all that its users gave it.
 #[derive(Clone, Debug)]
 pub struct StoredSchedule {
-    pub standing: Standing,
+    pub current: CurrentSchedule,
     pub json: String,
     /// As it was written, where that is not `json`.
     pub source: Option<String>,
@@ -38,12 +38,12 @@ impl Reader<'_> {
     }
 
     /// How many of its kept starts will be set aside, since they may have run before a restore.
-    pub fn kept_before_restore(&mut self, Standing { revision, state }: &Standing) -> Result<u64> {
-        kept::count_before_restore(self.sql, revision.key, &state.extra.kept)
+    pub fn kept_before_restore(&mut self, CurrentSchedule { revision, state }: &CurrentSchedule) -> Result<u64> {
+        kept::count_before_restore(self.sql, revision.key, &state.details.kept)
     }
 
     pub fn was_deleted(&mut self, key: ScheduleKey) -> Result<bool> {
-        Ok(self.sql.value::<ScheduleKey>("SELECT key FROM schedules WHERE key = $1", &params![key])?.is_none())
+        Ok(schedules::existing(self.sql, [key].into_iter())?.is_empty())
     }
 
     pub fn definition_json(&mut self, revision: RevisionId) -> Result<Option<String>> {
@@ -51,11 +51,11 @@ impl Reader<'_> {
     }
 
     pub fn calendars(&mut self) -> Result<Vec<Calendar>> {
-        self.sql.query("SELECT name, json FROM calendars ORDER BY name", &[], read_calendar)
+        self.sql.query("SELECT name, json FROM calendars ORDER BY name", &[], calendars::read)
     }
 
     pub fn calendars_named(&mut self, names: &[String]) -> Result<Vec<Calendar>> {
-        calendars_named(self.sql, names)
+        calendars::named(self.sql, names)
     }
 
     /// Those that exist, in order of name.
@@ -80,27 +80,11 @@ impl Reader<'_> {
         })?;
         let mut revisions = self.catalog.get(self.sql, rows.iter().map(|((id, _), ..)| *id))?;
         let stored = rows.into_iter().filter_map(|((id, state), json, source, set, tags, created_at, updated_at)| {
-            let standing = Standing { revision: revisions.remove(&id)?, state };
-            Some(StoredSchedule { standing, json, source, set, tags, created_at, updated_at })
+            let current = CurrentSchedule { revision: revisions.remove(&id)?, state };
+            Some(StoredSchedule { current, json, source, set, tags, created_at, updated_at })
         });
         let mut stored: Vec<_> = stored.collect();
-        stored.sort_by(|a, b| a.standing.revision.schedule.name.cmp(&b.standing.revision.schedule.name));
+        stored.sort_by(|a, b| a.current.revision.schedule.name.cmp(&b.current.revision.schedule.name));
         Ok(stored)
     }
-}
-
-pub fn calendars_named<'a>(sql: &mut Sql, names: impl IntoIterator<Item = &'a String>) -> Result<Vec<Calendar>> {
-    sql.bulk_query(
-        "SELECT name, json FROM calendars {and rows} WHERE name = $1",
-        names.into_iter().map(|name| params![&**name]),
-        read_calendar,
-    )
-}
-
-fn read_calendar(row: &mut Row) -> Result<Calendar> {
-    let name: String = row.get()?;
-    Ok(Calendar::from_json(row.text().unwrap_or_default().unwrap_or_default()).unwrap_or_else(|invalid| {
-        tracing::error!(calendar = name, %invalid, "a stored calendar is damaged, and excludes every day");
-        Calendar::damaged(&name)
-    }))
 }

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::sql::{Dialect, Param, params};
 use crate::tables::run_states::{FAILED, NOT_SUCCEEDED, PENDING, RUNNING, SUCCEEDED};
 use crate::tables::runs::StoredRun;
-use crate::tables::schedules::Standing;
+use crate::tables::schedules::CurrentSchedule;
 
 /// Up to this many paused schedules or troubled runs, it is quicker to start from them than from the names.
 const FEW: usize = 2000;
@@ -32,7 +32,7 @@ pub enum ScheduleStatus {
     Manual,
 }
 
-impl Standing {
+impl CurrentSchedule {
     pub fn status(&self) -> ScheduleStatus {
         let schedule = &self.revision.schedule;
         if self.state.paused {
@@ -133,8 +133,8 @@ impl Reader<'_> {
         let (began, mut items, mut reached) = (Instant::now(), Vec::new(), after.to_owned());
         loop {
             let Page { items: names, next } = self.names(&filter, &reached, LOOK_UPS_PER_WINDOW)?;
-            let found = self.schedules_named(&names)?.into_iter().filter(|stored| stored.standing.status() == state);
-            items.extend(found.map(|stored| stored.standing.revision.schedule.name.to_string()));
+            let found = self.schedules_named(&names)?.into_iter().filter(|stored| stored.current.status() == state);
+            items.extend(found.map(|stored| stored.current.revision.schedule.name.to_string()));
             match next {
                 Some(next) if items.len() <= limit && began.elapsed() <= EFFORT => reached = next,
                 next => return Ok(cut_to(Page { items, next }, limit)),
@@ -156,7 +156,7 @@ impl Reader<'_> {
         let last_runs = self.runs_by_number(health.values().filter_map(|(last, _)| *last))?;
         let mut last_runs: FxHashMap<_, _> = last_runs.into_iter().map(|last| (last.run.schedule, last)).collect();
         let listed = self.schedules_named(names)?.into_iter().map(|stored| {
-            let key = stored.standing.revision.key;
+            let key = stored.current.revision.key;
             let failing = health.get(&key).is_some_and(|&(_, failing)| failing);
             ListedSchedule { last_run: last_runs.remove(&key), failing, stored }
         });

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::sql::{Row, params};
 use crate::tables::run_states::MISSED;
 use crate::tables::runs::StoredRun;
+use crate::tables::schedules;
 
 /// More than a schedule keeps by default.
 const MOST_EXAMINED: usize = 2000;
@@ -50,8 +51,7 @@ impl Reader<'_> {
             let (first, last) = missed.map_or((slot, slot), |missed| (missed.from, missed.to));
             Ok((first <= to && from <= last).then_some(number))
         })?;
-        let pruned = "SELECT key FROM schedules WHERE key = $1 AND pruned_from <= $3 AND pruned_to >= $2";
-        let pruned = self.sql.value::<i64>(pruned, &params![schedule, from, to])?.is_some();
+        let pruned = schedules::pruned_span(self.sql, schedule, from, to)?.is_some();
         Ok(SlotRecords { runs: self.runs_by_number(numbers.into_iter().flatten().take(MOST_FOUND))?, pruned })
     }
 }

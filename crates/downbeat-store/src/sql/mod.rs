@@ -55,16 +55,28 @@ pub struct FailedCommit {
     pub in_doubt: bool,
 }
 
+impl From<FailedCommit> for StoreError {
+    fn from(failed: FailedCommit) -> StoreError {
+        failed.error
+    }
+}
+
 pub trait Driver: Send {
     fn dialect(&self) -> Dialect;
     /// The database's clock.
     fn now(&mut self) -> Result<Time>;
     /// Opens a transaction and reads the database's clock.
     fn begin(&mut self, purpose: Purpose) -> Result<Time>;
+    /// Opens a transaction to write in, and runs its first query in the same round trip.
+    fn begin_with(&mut self, sql: &str, params: &[Param], each: EachRow) -> Result<Time> {
+        let now = self.begin(Purpose::Write)?;
+        self.run(sql, params, Some(each)).map(|()| now)
+    }
+
     /// Statements without parameters or results.
     fn script(&mut self, sql: &str) -> Result<()>;
     /// Does now, between transactions, what would otherwise hold up a later commit.
-    fn tidy(&mut self) -> Result<()> {
+    fn checkpoint(&mut self) -> Result<()> {
         Ok(())
     }
     fn commit(&mut self) -> Result<(), FailedCommit> {
@@ -80,8 +92,8 @@ pub trait Driver: Send {
     fn run_bulk(&mut self, sql: &str, width: usize, params: &[Param], each: Option<EachRow>) -> Result<()>;
 }
 
-/// A connection, inside a transaction or not.
-pub struct Sql(pub Box<dyn Driver>);
+/// A connection, inside a transaction or not. Other crates reach the database only by passing it to `tables`.
+pub struct Sql(pub(crate) Box<dyn Driver>);
 
 /// Builds an array of [`Param`] from anything that converts.
 macro_rules! params {
@@ -90,19 +102,24 @@ macro_rules! params {
 pub(crate) use params;
 
 impl Sql {
-    pub fn dialect(&self) -> Dialect {
+    pub(crate) fn dialect(&self) -> Dialect {
         self.0.dialect()
     }
 
-    pub fn execute(&mut self, sql: &str, params: &[Param]) -> Result<()> {
+    pub(crate) fn execute(&mut self, sql: &str, params: &[Param]) -> Result<()> {
         self.0.run(sql, params, None)
     }
 
-    pub fn query<T>(&mut self, sql: &str, params: &[Param], read: impl FnMut(&mut Row) -> Result<T>) -> Result<Vec<T>> {
+    pub(crate) fn query<T>(
+        &mut self,
+        sql: &str,
+        params: &[Param],
+        read: impl FnMut(&mut Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
         gather(read, |each| self.0.run(sql, params, Some(each)))
     }
 
-    pub fn first<T>(
+    pub(crate) fn first<T>(
         &mut self,
         sql: &str,
         params: &[Param],
@@ -112,16 +129,16 @@ impl Sql {
     }
 
     /// The first column of every row.
-    pub fn column<T: Column>(&mut self, sql: &str, params: &[Param]) -> Result<Vec<T>> {
+    pub(crate) fn column<T: Column>(&mut self, sql: &str, params: &[Param]) -> Result<Vec<T>> {
         self.query(sql, params, |row| row.get())
     }
 
     /// The first column of the first row.
-    pub fn value<T: Column>(&mut self, sql: &str, params: &[Param]) -> Result<Option<T>> {
+    pub(crate) fn value<T: Column>(&mut self, sql: &str, params: &[Param]) -> Result<Option<T>> {
         self.first(sql, params, |row| row.get())
     }
 
-    pub fn bulk<'a, const N: usize>(
+    pub(crate) fn bulk<'a, const N: usize>(
         &mut self,
         sql: &str,
         rows: impl IntoIterator<Item = [Param<'a>; N]>,
@@ -130,7 +147,7 @@ impl Sql {
     }
 
     /// Results come in no particular order.
-    pub fn bulk_query<'a, const N: usize, T>(
+    pub(crate) fn bulk_query<'a, const N: usize, T>(
         &mut self,
         sql: &str,
         rows: impl IntoIterator<Item = [Param<'a>; N]>,
@@ -150,13 +167,31 @@ impl Sql {
     }
 
     /// Runs `work` in a transaction, which it is handed with the database's time.
-    pub fn transaction<T>(&mut self, purpose: Purpose, work: impl FnOnce(&mut Sql, Time) -> Result<T>) -> Result<T> {
+    pub(crate) fn transaction<T>(
+        &mut self,
+        purpose: Purpose,
+        work: impl FnOnce(&mut Sql, Time) -> Result<T>,
+    ) -> Result<T> {
         let done = self.0.begin(purpose).and_then(|now| work(self, now));
         let result = done.and_then(|done| self.0.commit().map(|()| done).map_err(|failed| failed.error));
         if result.is_err() {
             self.roll_back();
         }
         result
+    }
+
+    /// The database's clock.
+    pub fn now(&mut self) -> Result<Time> {
+        self.0.now()
+    }
+
+    pub fn commit(&mut self) -> Result<(), FailedCommit> {
+        self.0.commit()
+    }
+
+    /// Does now, between transactions, what would otherwise delay a later commit.
+    pub fn checkpoint(&mut self) -> Result<()> {
+        self.0.checkpoint()
     }
 
     pub fn roll_back(&mut self) {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use downbeat_core::Time;
-use downbeat_core::key::{RevisionId, ScheduleKey, Shard};
+use downbeat_core::key::{RevisionId, ScheduleKey, Shard, ShardSet};
 use downbeat_core::run::{Cause, RunState};
 
 use crate::error::{Result, StoreError};
@@ -89,6 +89,13 @@ pub trait Column: Sized {
 impl<T: Column> Column for Option<T> {
     fn read(cell: Cell) -> Option<Self> {
         if matches!(cell, Cell::Null) { Some(None) } else { T::read(cell).map(Some) }
+    }
+}
+
+/// A string with a 1 or a 0 for each shard, which `tables::is_among` reads.
+impl From<ShardSet> for Param<'_> {
+    fn from(shards: ShardSet) -> Self {
+        Shard::all().map(|shard| if shards.contains(shard) { '1' } else { '0' }).collect::<String>().into()
     }
 }
 

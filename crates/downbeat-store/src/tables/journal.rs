@@ -1,9 +1,14 @@
 //! The `journal` table: what became of each matched event, packed so that no random key is in an index.
 
+use downbeat_core::Time;
 use downbeat_core::event::Event;
-use downbeat_core::key::ScheduleKey;
+use downbeat_core::key::{ScheduleKey, Shard, ShardSet};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use super::is_among;
+use crate::error::Result;
+use crate::sql::{Sql, params};
 
 /// Stands for one event at one schedule.
 pub type DuplicateKey = [u8; 16];
@@ -40,7 +45,7 @@ impl Fate {
 }
 
 /// An event's id and source, hashed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     pub id: i64,
     pub source: u32,
@@ -96,4 +101,42 @@ impl Entry {
 /// Mixes the schedule into an event's fingerprint, so that each schedule sees the event for itself.
 pub fn duplicate_key(fingerprint: [u8; 16], schedule: ScheduleKey) -> DuplicateKey {
     (u128::from_le_bytes(fingerprint) ^ xxh3_128(&schedule.0.to_le_bytes())).to_le_bytes()
+}
+
+/// Each row is an id, a shard and its packed entries.
+pub fn insert(sql: &mut Sql, at: Time, rows: impl Iterator<Item = (i64, Shard, Vec<u8>)>) -> Result<()> {
+    sql.bulk(
+        "INSERT INTO journal {values $1, $2, $3, $4}",
+        rows.map(|(id, shard, entries)| params![id, shard, at, entries]),
+    )
+}
+
+/// Gives `each` the time and entries of the rows of `shards` that follow `after`, in order of shard and id.
+/// Returns the last row's shard and id, if there were as many as `limit`.
+pub fn scan(
+    sql: &mut Sql,
+    shards: ShardSet,
+    after: (Shard, i64),
+    limit: usize,
+    mut each: impl FnMut(Time, &[u8]),
+) -> Result<Option<(Shard, i64)>> {
+    let select = format!(
+        "SELECT shard, id, at, entries FROM journal WHERE (shard, id) > ($1, $2) AND shard <= $3 AND {} \
+         ORDER BY shard, id LIMIT $5",
+        is_among("shard", "$4")
+    );
+    let read = sql.query(&select, &params![after.0, after.1, shards.iter().next_back(), shards, limit], |row| {
+        let place = (row.get()?, row.get()?);
+        if let (Ok(at), Ok(Some(entries))) = (row.get(), row.bytes()) {
+            each(at, entries);
+        }
+        Ok(place)
+    })?;
+    Ok(read.get(limit - 1).copied())
+}
+
+/// Deletes rows of a node's shards whose id is below `before`. Returns whether it deleted as many as `limit`.
+pub fn delete_before(sql: &mut Sql, node: i64, before: i64, limit: usize) -> Result<bool> {
+    let ours = format!("id < $1 AND shard IN (SELECT shard FROM shards WHERE node = {node})");
+    super::delete_oldest(sql, "journal", &ours, before, limit)
 }

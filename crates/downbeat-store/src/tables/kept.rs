@@ -5,6 +5,7 @@ use downbeat_core::key::ScheduleKey;
 use downbeat_core::state::Kept;
 
 use super::journal::Entry;
+use super::{BYTES_PER_PAGE, ROWS_PER_PAGE, rows_within};
 use crate::error::Result;
 use crate::sql::{Sql, params};
 
@@ -38,11 +39,21 @@ pub fn take(sql: &mut Sql, schedule: ScheduleKey, positions: std::ops::Range<i64
     Ok(starts)
 }
 
-/// Deletes at most `limit` starts whose position is below `before`, and returns the entries of each.
-pub fn delete(sql: &mut Sql, schedule: ScheduleKey, before: i64, limit: usize) -> Result<Vec<Vec<u8>>> {
-    let delete = "DELETE FROM kept_starts WHERE schedule = $1 AND place IN \
-                  (SELECT place FROM kept_starts WHERE schedule = $1 AND place < $2 ORDER BY place LIMIT $3) RETURNING entries";
-    sql.column(delete, &params![schedule, before, limit])
+/// Deletes a page of the starts whose position is below `before`. Returns the entries of each, and whether there may
+/// be more.
+pub fn delete_page(sql: &mut Sql, schedule: ScheduleKey, before: i64) -> Result<(Vec<Vec<u8>>, bool)> {
+    let select = "SELECT place, octet_length(events) FROM kept_starts WHERE schedule = $1 AND place < $2 ORDER BY place LIMIT $3";
+    let sizes: Vec<(i64, usize)> =
+        sql.query(select, &params![schedule, before, ROWS_PER_PAGE], |row| Ok((row.get()?, row.get()?)))?;
+    let count = rows_within(sizes.iter().map(|&(_, bytes)| bytes), BYTES_PER_PAGE);
+    let Some(&(last, _)) = sizes[..count].last() else { return Ok((Vec::new(), false)) };
+    let delete = "DELETE FROM kept_starts WHERE schedule = $1 AND place <= $2 RETURNING entries";
+    Ok((sql.column(delete, &params![schedule, last])?, count < sizes.len() || count == ROWS_PER_PAGE))
+}
+
+/// Those of these schedules that have any.
+pub fn schedules_with_any(sql: &mut Sql, keys: &[ScheduleKey]) -> Result<Vec<ScheduleKey>> {
+    super::with_rows_in(sql, "kept_starts", keys)
 }
 
 /// The queue as its rows show it.

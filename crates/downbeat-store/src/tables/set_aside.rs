@@ -1,7 +1,7 @@
 //! The `set_aside` table: events that started nothing, kept whole with the reason, so that they can be replayed.
 
 use downbeat_core::Time;
-use downbeat_core::event::{Event, claimed};
+use downbeat_core::event::claimed;
 use downbeat_core::key::ScheduleKey;
 use downbeat_core::run::storable_reason;
 use downbeat_core::schedule::Revision;
@@ -86,12 +86,19 @@ impl SetAside {
         SetAside { id_hash, ..SetAside::record(AsideKind::Unreadable, Some(origin), reason, body) }
     }
 
-    pub fn event(kind: AsideKind, event: &Event, revision: Option<&Revision>, reason: &str) -> SetAside {
+    /// `json` is the event in structured mode.
+    pub fn event(
+        kind: AsideKind,
+        identity: Identity,
+        json: &str,
+        revision: Option<&Revision>,
+        reason: &str,
+    ) -> SetAside {
         SetAside {
-            id_hash: Some(Identity::of(event).id),
+            id_hash: Some(identity.id),
             schedule: revision.map(|revision| revision.key),
             schedule_name: revision.map(|revision| revision.schedule.name.to_string()),
-            ..SetAside::record(kind, None, reason, event.json().into())
+            ..SetAside::record(kind, None, reason, json.into())
         }
     }
 }
@@ -123,13 +130,32 @@ pub fn insert(sql: &mut Sql, records: &[SetAside]) -> Result<()> {
 const COLUMNS: &str = "id, kind, at, id_hash, schedule, schedule_name, origin, reason, body, replayed_at, accepted_at";
 
 /// `rest` follows `FROM set_aside`.
-pub fn select(sql: &mut Sql, rest: &str, params: &[Param]) -> Result<Vec<SetAside>> {
+pub(crate) fn select(sql: &mut Sql, rest: &str, params: &[Param]) -> Result<Vec<SetAside>> {
     sql.query(&format!("SELECT {COLUMNS} FROM set_aside {rest}"), params, read)
 }
 
 pub fn by_id(sql: &mut Sql, ids: impl IntoIterator<Item = i64>) -> Result<Vec<SetAside>> {
     let select = format!("SELECT {COLUMNS} FROM set_aside {{and rows}} WHERE id = $1");
     sql.bulk_query(&select, ids.into_iter().map(|id| params![id]), read)
+}
+
+pub fn lock(sql: &mut Sql, id: i64) -> Result<Option<SetAside>> {
+    Ok(select(sql, "WHERE id = $1 {lock UPDATE}", &params![id])?.pop())
+}
+
+pub fn mark_replayed(sql: &mut Sql, id: i64, at: Time) -> Result<()> {
+    sql.execute("UPDATE set_aside SET replayed_at = $2 WHERE id = $1", &params![id, at])
+}
+
+/// The newest id that has `count` newer ones, or 0.
+pub fn id_beyond(sql: &mut Sql, count: usize) -> Result<i64> {
+    super::id_beyond(sql, "set_aside", count)
+}
+
+/// Of one kind, or of all. Returns whether it deleted as many as `limit`.
+pub fn delete_through(sql: &mut Sql, kind: Option<AsideKind>, id: i64, limit: usize) -> Result<bool> {
+    let of_kind = kind.map(|kind| format!("kind = '{}' AND ", kind.name())).unwrap_or_default();
+    super::delete_oldest(sql, "set_aside", &format!("{of_kind}id <= $1"), id, limit)
 }
 
 fn read(row: &mut Row) -> Result<SetAside> {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use actix_web::dev::Payload;
 use actix_web::{FromRequest, HttpRequest};
 use downbeat_core::definition::Definition;
-use downbeat_core::target::Target;
-use downbeat_engine::store::query::Scope;
+use downbeat_core::target::Destination;
+use downbeat_engine::Scope;
 
 use super::{app_of, header_token, query_token};
 use crate::app::App;
@@ -67,11 +67,8 @@ impl Caller {
     ) -> Result<(), Problem> {
         self.check(&schedule.name)?;
         secrets.iter().try_for_each(|secret| self.check_secret(secret, app))?;
-        match (&schedule.target, &schedule.request) {
-            (Target::Workflow(Some(document)), _) => self.check(document),
-            (Target::Requested, Some(request)) if app.engine.settings().conductor.is_none() => {
-                self.check(&request.name)
-            }
+        match Destination::of(schedule, app.engine.settings().conductor.is_some()) {
+            Destination::Workflow(document) => self.check(document),
             _ => Ok(()),
         }
     }

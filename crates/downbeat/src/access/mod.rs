@@ -14,7 +14,7 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::AUTHORIZATION;
 use actix_web::middleware::Next;
 use actix_web::{HttpRequest, web};
-use downbeat_engine::store::query::Scope;
+use downbeat_engine::{Engine, Scope};
 
 pub use self::caller::{Admin, Caller, Publisher, Role};
 use self::guessing::Throttle;
@@ -28,18 +28,18 @@ use crate::problem::Problem;
 #[derive(Clone)]
 pub struct Token {
     hash: blake3::Hash,
-    holder: Caller,
+    caller: Caller,
     is_short: bool,
 }
 
 impl Token {
-    pub fn new(value: &str, holder: Caller) -> Token {
-        Token { hash: blake3::hash(value.as_bytes()), holder, is_short: value.len() < SHORTEST_SAFE_TOKEN }
+    pub fn new(value: &str, caller: Caller) -> Token {
+        Token { hash: blake3::hash(value.as_bytes()), caller, is_short: value.len() < SHORTEST_SAFE_TOKEN }
     }
 
     /// Its name, if it is short enough to be guessed.
     pub fn guessable(&self) -> Option<&str> {
-        self.is_short.then_some(&*self.holder.name)
+        self.is_short.then_some(&*self.caller.name)
     }
 
     pub fn clashes_with(&self, other: &Token) -> bool {
@@ -63,10 +63,10 @@ impl Access {
         tokens: Vec<Token>,
         secret_prefixes: BTreeMap<String, Vec<String>>,
         public_url: url::Url,
-        store_secret: &[u8; 32],
+        engine: &Engine,
     ) -> Access {
         let local = Caller { name: "local".into(), role: Role::Admin, scope: Scope::default() };
-        let session_key = blake3::derive_key("downbeat console session", store_secret);
+        let session_key = engine.derive_key("downbeat console session");
         Access { tokens, local, public_url, session_key, secret_prefixes, throttle: Throttle::default() }
     }
 
@@ -75,8 +75,8 @@ impl Access {
         self.tokens.is_empty()
     }
 
-    pub fn holder_of(&self, request: &HttpRequest, token: &str) -> Option<&Caller> {
-        self.find(request, token).map(|token| &token.holder)
+    pub fn caller_for(&self, request: &HttpRequest, token: &str) -> Option<&Caller> {
+        self.find(request, token).map(|token| &token.caller)
     }
 
     /// Every comparison of a token is made here, so that no route answers a wrong one at full speed.
@@ -92,7 +92,7 @@ impl Access {
     /// A browser sends cookies, and reaches loopback, on any page's behalf. It never adds a token by itself.
     fn identify(&self, request: &HttpRequest, token: Option<&str>, only_reads: bool) -> Result<Caller, Problem> {
         if let Some(token) = token.filter(|_| !self.is_open()) {
-            return self.holder_of(request, token).cloned().ok_or_else(wrong_token);
+            return self.caller_for(request, token).cloned().ok_or_else(wrong_token);
         }
         let caller = if self.is_open() {
             site::refuse_foreign_host(request, &self.public_url)?;
@@ -100,8 +100,8 @@ impl Access {
         } else {
             let advice = "a token is needed: send it as Authorization: Bearer TOKEN";
             // Conductor's API makes changes on GET, and over plain HTTP a browser does not say who caused a GET.
-            let holder = session::holder(request)?.filter(|_| only_reads || !request.method().is_safe());
-            holder.ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, advice))?
+            let caller = session::caller(request)?.filter(|_| only_reads || !request.method().is_safe());
+            caller.ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, advice))?
         };
         if !(only_reads && site::follows_link_to_page(request)) {
             refuse_cross_site(request)?;

@@ -21,7 +21,7 @@ struct Session {
     expires_at: Time,
 }
 
-/// What [`look_up`] leaves with a request. While the store is away, nobody can say that a session still counts.
+/// What [`look_up`] leaves with a request. It is an error if the store could not say whether the session is revoked.
 #[derive(Clone)]
 struct SignedIn(Result<Option<Caller>, Problem>);
 
@@ -34,13 +34,13 @@ pub(super) async fn look_up(request: &HttpRequest) {
         return;
     }
     let app = app_of(request);
-    let Some((Session { id, expires_at }, holder)) = app.access.verify(request) else { return };
-    let is_revoked = app.engine.read(move |reader| Ok(reader.is_session_revoked(id, expires_at)?)).await;
-    let holder = is_revoked.map(|is_revoked| (!is_revoked).then(|| holder.clone()));
-    request.extensions_mut().insert(SignedIn(holder.map_err(Problem::from)));
+    let Some((Session { id, expires_at }, caller)) = app.access.verify(request) else { return };
+    let is_revoked = app.engine.is_session_revoked(id, expires_at).await;
+    let caller = is_revoked.map(|is_revoked| (!is_revoked).then(|| caller.clone()));
+    request.extensions_mut().insert(SignedIn(caller.map_err(Problem::from)));
 }
 
-pub(super) fn holder(request: &HttpRequest) -> Result<Option<Caller>, Problem> {
+pub(super) fn caller(request: &HttpRequest) -> Result<Option<Caller>, Problem> {
     request.extensions().get::<SignedIn>().map_or(Ok(None), |signed_in| signed_in.0.clone())
 }
 
@@ -48,7 +48,7 @@ pub(super) fn holder(request: &HttpRequest) -> Result<Option<Caller>, Problem> {
 pub async fn log_out(request: &HttpRequest) -> Result<Cookie<'static>, Problem> {
     let app = app_of(request);
     if let Some((Session { id, expires_at }, _)) = app.access.verify(request) {
-        app.engine.change(move |ledger| ledger.revoke_session(id, expires_at)).await?;
+        app.engine.revoke_session(id, expires_at).await?;
     }
     let mut cookie = app.access.cookie(String::new());
     cookie.make_removal();
@@ -58,7 +58,7 @@ pub async fn log_out(request: &HttpRequest) -> Result<Cookie<'static>, Problem> 
 impl Access {
     /// The cookie to set, if the token may read.
     pub fn log_in(&self, request: &HttpRequest, token: &str) -> Option<Cookie<'static>> {
-        let token = self.find(request, token).filter(|token| token.holder.role != Role::Publish)?;
+        let token = self.find(request, token).filter(|token| token.caller.role != Role::Publish)?;
         let session = Session { id: rand::random_range(1..=i64::MAX), expires_at: SystemClock.wall() + LIFETIME };
         Some(self.cookie(format!("{}.{}.{}", session.id, session.expires_at.millis(), self.sign(token, session))))
     }
@@ -71,7 +71,7 @@ impl Access {
         let session = Session { id: id.parse().ok()?, expires_at: Time::from_millis(expiry.parse().ok()?) };
         let signature = blake3::Hash::from_hex(signature).ok()?;
         let token = self.tokens.iter().find(|token| self.sign(token, session) == signature)?;
-        (session.expires_at > SystemClock.wall()).then_some((session, &token.holder))
+        (session.expires_at > SystemClock.wall()).then_some((session, &token.caller))
     }
 
     fn sign(&self, token: &Token, Session { id, expires_at }: Session) -> blake3::Hash {

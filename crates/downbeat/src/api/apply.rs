@@ -1,21 +1,24 @@
 //! Saving definitions, and the calendars among them.
 
-use actix_web::web::{self, Data, Json, Path};
+use actix_web::web::{self, Bytes, Data, Json, Path};
 use actix_web::{HttpRequest, HttpResponse};
 use downbeat_core::definition::{self, Parsed};
 use downbeat_core::{Invalid, fields};
-use downbeat_engine::ApplyOptions;
-use downbeat_engine::store::ledger::{Change, ChangeKind};
+use downbeat_engine::{ApplyOptions, Change, ChangeKind};
+use futures::{StreamExt, stream};
 use serde_json::value::RawValue;
 
-use super::request::{Query, page_of, parse_query, read_bytes};
-use super::views::{Applied, ApplyQuery, CalendarView, List, PageQuery};
+use super::request::{Query, page_of, parse_query, utf8};
+use super::views::{Applied, ApplyQuery, CalendarView, ChangeView, List, PageQuery};
 use super::{Reply, no_content};
 use crate::access::{Admin, Caller};
+use crate::admission::{BodyKind, BodyLimit, JsonList, read_body, stream_list};
 use crate::app::App;
+use crate::offload::offload;
 use crate::problem::Problem;
 
-const MAX_APPLY_BYTES: usize = 64 << 20;
+const APPLY_BODY: BodyLimit = BodyLimit { kind: BodyKind::Definitions, bytes: 64 << 20 };
+const CHANGES_PER_PAGE: usize = 1000;
 
 /// Save schedules, documents and calendars: all of them, or none
 #[utoipa::path(
@@ -30,24 +33,47 @@ pub async fn apply_definitions(
     app: Data<App>,
     request: HttpRequest,
     body: web::Payload,
-) -> Reply<Applied> {
+) -> Result<HttpResponse, Problem> {
     // An empty `?dryRun=` is refused here; to drop it as empty would apply for real.
     let ApplyQuery { dry_run, set, prune } = parse_query(request.query_string())?;
     let options = ApplyOptions { set: set.filter(|set| !set.is_empty()), prune, dry_run, is_serving: false };
-    let bytes = read_bytes(&request, body.into_inner(), MAX_APPLY_BYTES).await?;
-    let parsed = web::block(move || {
-        let text =
-            str::from_utf8(&bytes).map_err(|error| vec![Invalid::new(format!("the body is not UTF-8: {error}"))]);
-        definition::read(text?)
+    let text = read_body(&request, body.into_inner(), APPLY_BODY).await?;
+    // The engine goes on if the client disconnects, so a task keeps the request and its permit until the end.
+    let applying = actix_web::rt::spawn(async move {
+        let changes = apply(&admin, &app, text, options).await?;
+        let (head, pages) = (format!(r#"{{"dryRun":{dry_run},"changes":"#), stream::iter(changes));
+        let pages = pages.chunks(CHANGES_PER_PAGE).map(Ok);
+        Ok(stream_list(request, JsonList { head, pages, view: ChangeView::from, tail: "}" }))
     });
-    let changes = apply(&admin, &app, parsed.await??, options).await?;
-    Ok(Json(Applied { dry_run, changes: changes.into_iter().map(Into::into).collect() }))
+    applying.await?
 }
 
-pub async fn apply(admin: &Admin, app: &App, parsed: Parsed, options: ApplyOptions) -> Result<Vec<Change>, Problem> {
-    check_request(&parsed, &options)?;
-    check_scope(admin, app, &parsed, &options).await?;
-    Ok(app.engine.apply(admin.actor(), parsed, options).await?)
+pub async fn apply(admin: &Admin, app: &Data<App>, text: Bytes, options: ApplyOptions) -> Result<Vec<Change>, Problem> {
+    let (caller, app) = (admin.0.clone(), app.clone());
+    offload(async move {
+        if options.prune && !caller.scope.is_everything() {
+            // Parsing twice takes half the memory of a clone.
+            let parsed = read(&caller, &app, &text, &options)?;
+            let dry_run = ApplyOptions { dry_run: true, ..options.clone() };
+            let changes = app.engine.apply(caller.actor(), parsed, dry_run).await?;
+            if changes.iter().any(|change| change.kind == ChangeKind::Deleted && !caller.scope.covers(&change.name)) {
+                return Err(Problem::forbidden("pruning this set would delete names that the token does not cover"));
+            }
+        }
+        let parsed = read(&caller, &app, &text, &options)?;
+        drop(text);
+        Ok(app.engine.apply(caller.actor(), parsed, options).await?)
+    })
+    .await
+}
+
+fn read(caller: &Caller, app: &App, text: &[u8], options: &ApplyOptions) -> Result<Parsed, Problem> {
+    let parsed = definition::read(utf8(text)?)?;
+    check_request(&parsed, options)?;
+    parsed.definitions.iter().try_for_each(|definition| caller.check_definition(definition, app))?;
+    let calendars = parsed.calendars.iter().map(|calendar| &calendar.name);
+    calendars.chain(&options.set).try_for_each(|name| caller.check(name))?;
+    Ok(parsed)
 }
 
 fn check_request(parsed: &Parsed, options: &ApplyOptions) -> Result<(), Invalid> {
@@ -63,28 +89,10 @@ fn check_request(parsed: &Parsed, options: &ApplyOptions) -> Result<(), Invalid>
     Ok(())
 }
 
-async fn check_scope(caller: &Caller, app: &App, parsed: &Parsed, options: &ApplyOptions) -> Result<(), Problem> {
-    parsed.definitions.iter().try_for_each(|definition| caller.check_definition(definition, app))?;
-    parsed
-        .calendars
-        .iter()
-        .map(|calendar| &calendar.name)
-        .chain(&options.set)
-        .try_for_each(|name| caller.check(name))?;
-    if options.prune && !caller.scope.is_everything() {
-        let rehearsal = ApplyOptions { dry_run: true, ..options.clone() };
-        let changes = app.engine.apply(caller.actor(), parsed.clone(), rehearsal).await?;
-        if changes.iter().any(|change| change.kind == ChangeKind::Deleted && !caller.scope.covers(&change.name)) {
-            return Err(Problem::forbidden("pruning this set would delete names that the token does not cover"));
-        }
-    }
-    Ok(())
-}
-
 /// List the calendars
 #[utoipa::path(get, path = "/api/v1/calendars", params(PageQuery), responses((status = OK, body = List<CalendarView>)))]
 pub async fn list_calendars(caller: Caller, app: Data<App>, query: Query<PageQuery>) -> Reply<List<CalendarView>> {
-    let calendars = app.engine.read(|reader| Ok(reader.calendars()?)).await?;
+    let calendars = app.engine.calendars().await?;
     let views =
         calendars.into_iter().filter(|calendar| caller.scope.covers(&calendar.name)).map(|calendar| CalendarView {
             definition: RawValue::from_string(calendar.json().into()).unwrap_or_default(),
@@ -97,6 +105,6 @@ pub async fn list_calendars(caller: Caller, app: Data<App>, query: Query<PageQue
 #[utoipa::path(delete, path = "/api/v1/calendars/{name}", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
 pub async fn delete_calendar(admin: Admin, app: Data<App>, name: Path<String>) -> Result<HttpResponse, Problem> {
     admin.check(&name)?;
-    app.engine.change(move |ledger| ledger.delete_calendar(&admin.name, &name)).await?;
+    app.engine.delete_calendar(admin.actor(), name.into_inner()).await?;
     Ok(no_content())
 }

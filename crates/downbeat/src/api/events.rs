@@ -5,18 +5,21 @@ use actix_web::http::header::ALLOW;
 use actix_web::web::{self, Bytes, Data, Json, Path};
 use actix_web::{HttpRequest, HttpResponse};
 use downbeat_core::event::{self, Event};
-use downbeat_engine::store::Refusal;
 
 use super::Reply;
-use super::request::{Query, id_cursor, page_size, read_bytes};
+use super::request::{Query, id_cursor, page_size};
 use super::views::{Accepted, BySchedule, Correlation, List, SetAsideQuery, SetAsideView, Trace, TraceQuery};
 use crate::access::{Admin, Caller, Publisher};
+use crate::admission::{BodyKind, BodyLimit, read_body};
 use crate::app::App;
+use crate::offload::offload_if;
 use crate::problem::Problem;
 
 const MAX_BATCH_BYTES: usize = 16 << 20;
 /// A smaller body is parsed sooner than it could be handed to another thread.
 const PARSED_IN_PLACE: usize = 256 << 10;
+/// The same for matching, in events.
+const MATCHED_IN_PLACE: usize = 100;
 
 /// Send CloudEvents in binary, structured or batch mode: all of them, or none
 #[utoipa::path(
@@ -35,20 +38,24 @@ pub async fn send_events(
     request: HttpRequest,
     body: web::Payload,
 ) -> Result<HttpResponse, Problem> {
-    let body = read_bytes(&request, body.into_inner(), MAX_BATCH_BYTES.max(app.max_event_bytes)).await?;
-    let events = parse(&request, body, app.max_event_bytes).await?;
-    events.iter().try_for_each(|event| publisher.0.check(event.kind()))?;
+    let limit = BodyLimit { kind: BodyKind::Data, bytes: MAX_BATCH_BYTES.max(app.max_event_bytes) };
+    let body = read_body(&request, body.into_inner(), limit).await?;
+    let is_large = body.len() > PARSED_IN_PLACE;
+    let events = parse(&request, body, is_large, app.max_event_bytes).await?;
     let accepted = events.len();
-    app.engine.publish(events).await?;
+    let publishing = offload_if(is_large || accepted > MATCHED_IN_PLACE, async move {
+        events.iter().try_for_each(|event| publisher.0.check(event.kind()))?;
+        Ok(app.engine.publish(events).await?)
+    });
+    publishing.await?;
     Ok(HttpResponse::Accepted().json(Accepted { accepted }))
 }
 
-async fn parse(request: &HttpRequest, body: Bytes, max_bytes: usize) -> Result<Vec<Event>, Problem> {
-    let is_small = body.len() <= PARSED_IN_PLACE;
+async fn parse(request: &HttpRequest, body: Bytes, is_large: bool, max_bytes: usize) -> Result<Vec<Event>, Problem> {
     let read = move |headers: &actix_web::http::header::HeaderMap| {
         event::read_http(headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())), &body, max_bytes)
     };
-    if is_small {
+    if !is_large {
         return Ok(read(request.headers())?);
     }
     let headers = request.headers().clone();
@@ -75,11 +82,8 @@ pub async fn webhook_handshake(_: Publisher, app: Data<App>, request: HttpReques
 /// Tell what became of an event
 #[utoipa::path(get, path = "/api/v1/events/{id}", params(("id" = String, Path), TraceQuery), responses((status = OK, body = Trace)))]
 pub async fn trace_event(caller: Caller, app: Data<App>, id: Path<String>, query: Query<TraceQuery>) -> Reply<Trace> {
-    let (id, wanted) = (id.clone(), id);
-    let (mut outcomes, mut aside) =
-        app.engine.read(move |reader| Ok(reader.trace(&wanted, query.0.source.as_deref())?)).await?;
-    outcomes.retain(|entry| caller.scope.covers(entry.schedule.as_deref().unwrap_or_default()));
-    aside.retain(|record| caller.scope.covers(record.schedule_name.as_deref().unwrap_or_default()));
+    let id = id.into_inner();
+    let (outcomes, aside) = app.engine.trace(id.clone(), query.0.source, &caller.scope).await?;
     if outcomes.is_empty() && aside.is_empty() {
         let detail = format!(
             "there is no record of the event {id:?}: it never arrived, it matched no schedule (only a sample of those \
@@ -97,8 +101,7 @@ pub async fn list_correlations(caller: Caller, app: Data<App>, query: Query<BySc
     let BySchedule { schedule, limit, cursor } = query.0;
     schedule.iter().try_for_each(|name| caller.check(name))?;
     let (after, limit) = (id_cursor(cursor.as_deref())?, page_size(limit)?);
-    let page =
-        app.engine.read(move |reader| Ok(reader.waiting_page(schedule.as_deref(), &caller.scope, after, limit)?));
+    let page = app.engine.waiting_events(schedule, caller.scope, after, limit);
     Ok(Json(List::of(page.await?, Into::into)))
 }
 
@@ -107,7 +110,7 @@ pub async fn list_correlations(caller: Caller, app: Data<App>, query: Query<BySc
 pub async fn list_set_aside(caller: Caller, app: Data<App>, query: Query<SetAsideQuery>) -> Reply<List<SetAsideView>> {
     let SetAsideQuery { kind, limit, cursor } = query.0;
     let (before, limit) = (id_cursor(cursor.as_deref())?, page_size(limit)?);
-    let page = app.engine.read(move |reader| Ok(reader.set_aside_page(kind, &caller.scope, before, limit)?));
+    let page = app.engine.set_aside_events(kind, caller.scope, before, limit);
     Ok(Json(List::of(page.await?, Into::into)))
 }
 
@@ -124,16 +127,12 @@ pub async fn replay_event(
     request: HttpRequest,
     body: web::Payload,
 ) -> Result<HttpResponse, Problem> {
-    let body = read_bytes(&request, body.into_inner(), app.max_event_bytes).await?;
+    let limit = BodyLimit { kind: BodyKind::Data, bytes: app.max_event_bytes };
+    let body = read_body(&request, body.into_inner(), limit).await?;
     let corrected = (!body.is_empty()).then(|| Event::from_json(&body)).transpose()?;
     corrected.iter().try_for_each(|event| admin.check(event.kind()))?;
-    let scope = admin.scope.clone();
-    let record = app.engine.read(move |reader| {
-        let record = id.parse().ok().map(|id| reader.set_aside_by_id(id)).transpose()?.flatten();
-        let record = record.filter(|record| scope.covers(record.schedule_name.as_deref().unwrap_or_default()));
-        record.ok_or_else(|| Refusal::NotFound(format!("there is no set-aside event {:?}", *id)))
-    });
-    let id = record.await?.id;
-    app.engine.change(move |ledger| ledger.replay_event(&admin.name, id, corrected.as_ref())).await?;
+    let absent = || Problem::new(StatusCode::NOT_FOUND, format!("there is no set-aside event {:?}", *id));
+    let record = app.engine.set_aside_event(id.parse().map_err(|_| absent())?, &admin.scope).await?;
+    app.engine.replay_event(admin.actor(), record.ok_or_else(absent)?.id, corrected).await?;
     Ok(HttpResponse::Accepted().json(Accepted { accepted: 1 }))
 }

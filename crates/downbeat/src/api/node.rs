@@ -5,7 +5,7 @@ use std::time::Duration;
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json};
 use actix_web::{HttpRequest, HttpResponse, Responder};
-use downbeat_engine::store::query::{AuditEntry, Cluster};
+use downbeat_engine::{AuditEntry, Cluster};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
@@ -17,8 +17,8 @@ use crate::access::{Admin, Caller, wrong_token};
 use crate::app::App;
 use crate::problem::Problem;
 
-/// The status is wanted most when the store is silent.
-const TOTALS_PATIENCE: Duration = Duration::from_secs(2);
+/// The status must still be answered when the store does not respond.
+const TOTALS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Whether the process is alive
 #[utoipa::path(get, path = "/health", security(()), responses((status = OK, body = Object)))]
@@ -46,7 +46,7 @@ pub async fn metrics(_: Caller, app: Data<App>) -> HttpResponse {
 /// Show the node that answers
 #[utoipa::path(get, path = "/api/v1/status", responses((status = OK, body = Status)))]
 pub async fn status(_: Caller, app: Data<App>) -> Json<Status> {
-    let totals = tokio::time::timeout(TOTALS_PATIENCE, app.engine.read(|reader| Ok(reader.totals()?))).await;
+    let totals = tokio::time::timeout(TOTALS_TIMEOUT, app.engine.totals()).await;
     Json(Status {
         version: env!("CARGO_PKG_VERSION").into(),
         tzdb: downbeat_core::zone::tzdb_version(),
@@ -59,7 +59,7 @@ pub async fn status(_: Caller, app: Data<App>) -> Json<Status> {
 /// Show the nodes, their shards and their clocks' skew
 #[utoipa::path(get, path = "/api/v1/cluster", responses((status = OK, body = Cluster)))]
 pub async fn cluster(_: Caller, app: Data<App>) -> Reply<Cluster> {
-    Ok(Json(app.engine.read(|reader| Ok(reader.cluster()?)).await?))
+    Ok(Json(app.engine.cluster().await?))
 }
 
 /// List who changed what, newest first
@@ -68,7 +68,7 @@ pub async fn audit(caller: Caller, app: Data<App>, query: Query<BySchedule>) -> 
     let BySchedule { schedule, limit, cursor } = query.0;
     schedule.iter().try_for_each(|name| caller.check(name))?;
     let (before, limit) = (id_cursor(cursor.as_deref())?, page_size(limit)?);
-    let page = app.engine.read(move |reader| Ok(reader.audit(schedule.as_deref(), &caller.scope, before, limit)?));
+    let page = app.engine.audit(schedule, caller.scope, before, limit);
     Ok(Json(List::of(page.await?, |entry| entry)))
 }
 
@@ -86,7 +86,7 @@ pub async fn release(admin: Admin, app: Data<App>) -> Result<HttpResponse, Probl
 
 async fn set_hold(admin: Admin, app: &App, on_hold: bool) -> Result<HttpResponse, Problem> {
     admin.check_unscoped()?;
-    app.engine.change(move |ledger| ledger.set_hold(&admin.name, on_hold)).await?;
+    app.engine.set_hold(admin.actor(), on_hold).await?;
     Ok(no_content())
 }
 
@@ -109,6 +109,6 @@ pub async fn log_in(app: Data<App>, request: HttpRequest, body: Result<Body<Logi
         return Err(Problem::new(StatusCode::NOT_FOUND, "this server needs no token"));
     }
     let token = body?.0.key_secret;
-    app.access.holder_of(&request, &token).ok_or_else(wrong_token)?;
+    app.access.caller_for(&request, &token).ok_or_else(wrong_token)?;
     Ok(Json(LoggedIn { token }))
 }

@@ -3,18 +3,17 @@
 use std::future::{Ready, ready};
 
 use actix_web::dev::Payload;
-use actix_web::http::StatusCode;
-use actix_web::http::header::CONTENT_LENGTH;
-use actix_web::{FromRequest, HttpRequest, web};
+use actix_web::web::Bytes;
+use actix_web::{FromRequest, HttpMessage, HttpRequest};
 use downbeat_core::Invalid;
-use futures::StreamExt;
 use futures::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
 
 use super::views::{List, PageQuery};
+use crate::admission::{BodyKind, BodyLimit, read_body};
 use crate::problem::Problem;
 
-pub const MAX_JSON_BYTES: usize = 1 << 20;
+pub const JSON_BODY: BodyLimit = BodyLimit { kind: BodyKind::Data, bytes: 1 << 20 };
 const DEFAULT_PAGE: usize = 100;
 pub const LARGEST_PAGE: usize = 1000;
 
@@ -36,6 +35,9 @@ pub fn parse_query<T: DeserializeOwned>(query: &str) -> Result<T, Problem> {
     deserialize(serde_urlencoded::Deserializer::new(url::form_urlencoded::parse(query.as_bytes())))
 }
 
+/// A body that was read to check its fields, and is left with the request for [`Body`].
+pub struct CheckedBody(pub Bytes);
+
 /// JSON under any content type, so that `curl -d` works. No body at all is an empty object.
 pub struct Body<T>(pub T);
 
@@ -46,13 +48,21 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
         let (request, payload) = (request.clone(), payload.take());
         Box::pin(async move {
-            let bytes = read_bytes(&request, payload, MAX_JSON_BYTES).await?;
+            let checked = request.extensions_mut().remove();
+            let bytes = match checked {
+                Some(CheckedBody(bytes)) => bytes,
+                None => read_body(&request, payload, JSON_BODY).await?,
+            };
             let mut reader = serde_json::Deserializer::from_slice(json_object(&bytes)?);
             let body = deserialize(&mut reader)?;
             reader.end().map_err(|error| Invalid::new(error.to_string()))?;
             Ok(Body(body))
         })
     }
+}
+
+pub fn utf8(body: &[u8]) -> Result<&str, Invalid> {
+    str::from_utf8(body).map_err(|error| Invalid::new(format!("the body is not UTF-8: {error}")))
 }
 
 pub fn json_object(body: &[u8]) -> Result<&[u8], Invalid> {
@@ -68,29 +78,6 @@ fn deserialize<'de, T: DeserializeOwned>(from: impl serde::Deserializer<'de>) ->
         let invalid = Invalid::new(error.inner().to_string());
         if error.path().iter().next().is_some() { invalid.within(error.path()) } else { invalid }.into()
     })
-}
-
-pub async fn read_bytes(request: &HttpRequest, mut payload: Payload, limit: usize) -> Result<web::Bytes, Problem> {
-    let too_large = || {
-        let detail = format!("the body is larger than {limit} bytes; send less at a time");
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
-    };
-    let announced = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    if announced > Some(limit) {
-        return Err(too_large());
-    }
-    let mut bytes = web::BytesMut::new();
-    while let Some(chunk) = payload.next().await {
-        let chunk = chunk.map_err(|error| Invalid::new(format!("the body did not arrive whole: {error}")))?;
-        if announced == Some(chunk.len()) {
-            return Ok(chunk);
-        }
-        if bytes.len() + chunk.len() > limit {
-            return Err(too_large());
-        }
-        bytes.extend_from_slice(&chunk);
-    }
-    Ok(bytes.freeze())
 }
 
 pub fn page_size(limit: Option<usize>) -> Result<usize, Problem> {

@@ -4,14 +4,12 @@ use std::time::{Duration, Instant};
 
 use actix_web::HttpRequest;
 use actix_web::http::StatusCode;
-use actix_web::web::{Data, Json, Path};
+use actix_web::web::{self, Data, Json, Path};
 use downbeat_core::firing::MAY_HAVE_RUN;
 use downbeat_core::run::{Run, RunState};
 use downbeat_core::run_id::RunId;
 use downbeat_core::{Invalid, Time};
-use downbeat_engine::store::ledger::Completion;
-use downbeat_engine::store::query::{RunFilter, Scope};
-use downbeat_engine::store::{Reader, Refusal, StoredRun};
+use downbeat_engine::{Refusal, RunFilter, StoredRun};
 
 use super::Reply;
 use super::request::{Body, LARGEST_PAGE, Query, id_cursor, page_size};
@@ -21,15 +19,10 @@ use crate::app::App;
 use crate::problem::Problem;
 
 /// How long a cancel waits for Conductor to terminate the workflow.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(5);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn run_id(text: &str) -> Result<RunId, Problem> {
     text.parse().map_err(|invalid: Invalid| Problem::new(StatusCode::NOT_FOUND, invalid.to_string()))
-}
-
-/// A run outside the scope is as good as absent, so that its schedule's name is not given away.
-fn visible(reader: &mut Reader, scope: &Scope, id: RunId) -> Result<StoredRun, Refusal> {
-    reader.run(id)?.filter(|stored| scope.covers(&stored.revision.schedule.name)).ok_or_else(|| Refusal::no_run(id))
 }
 
 fn restore_warning(run: &Run, restored_at: Option<Time>) -> Option<String> {
@@ -44,8 +37,7 @@ fn with_restore_warning(mut stored: StoredRun, restored_at: Option<Time>) -> Sto
 }
 
 pub async fn summary(caller: &Caller, app: &App, id: RunId) -> Result<RunView, Problem> {
-    let scope = caller.scope.clone();
-    Ok((&app.engine.read(move |reader| visible(reader, &scope, id)).await?).into())
+    Ok((&app.engine.run(id, &caller.scope).await?).into())
 }
 
 /// List runs, newest first
@@ -55,19 +47,18 @@ pub async fn list_runs(caller: Caller, app: Data<App>, query: Query<RunQuery>) -
     schedule.iter().try_for_each(|name| caller.check(name))?;
     let filter = RunFilter { schedule, state, from, to, scope: caller.scope };
     let (before, limit) = (id_cursor(cursor.as_deref())?, page_size(limit)?);
-    let page = app.engine.read(move |reader| Ok(reader.runs(&filter, before, limit)?)).await?;
+    let page = app.engine.runs(filter, before, limit).await?;
     Ok(Json(List::of(page, |stored| (&with_restore_warning(stored, app.engine.restored_at())).into())))
 }
 
 /// Show a run, with its input, events, failed attempts and steps
 #[utoipa::path(get, path = "/api/v1/runs/{id}", params(("id" = RunId, Path)), responses((status = OK, body = RunDetail)))]
 pub async fn get_run(caller: Caller, app: Data<App>, id: Path<String>) -> Reply<RunDetail> {
-    let (id, now, restored_at) = (run_id(&id)?, app.engine.now(), app.engine.restored_at());
-    let detail = app.engine.read(move |reader| {
-        let stored = with_restore_warning(visible(reader, &caller.scope, id)?, restored_at);
-        Ok(RunDetail::new(&stored, reader.steps(id)?, now))
-    });
-    Ok(Json(detail.await?))
+    let (id, now) = (run_id(&id)?, app.engine.now());
+    let (stored, steps) = app.engine.run_with_steps(id, caller.scope).await?;
+    let stored = with_restore_warning(stored, app.engine.restored_at());
+    // This evaluates the schedule's `input` expression.
+    Ok(Json(web::block(move || RunDetail::new(&stored, steps, now)).await?))
 }
 
 /// End a run that completes by callback, with that run's own token or an admin's
@@ -105,7 +96,7 @@ pub async fn complete_run(
         }
     }
     let CompleteRequest { state, reason, output, .. } = body?.0;
-    let ended = app.engine.complete(Completion { id, succeeded: state == Ending::Succeeded, reason, output }).await?;
+    let ended = app.engine.complete(id, state == Ending::Succeeded, reason, output).await?;
     Ok(Json((&ended).into()))
 }
 
@@ -113,9 +104,9 @@ pub async fn complete_run(
 #[utoipa::path(post, path = "/api/v1/runs/{id}/cancel", params(("id" = RunId, Path)), responses((status = OK, body = RunView)))]
 pub async fn cancel_run(admin: Admin, app: Data<App>, id: Path<String>) -> Reply<RunView> {
     let (id, actor) = (summary(&admin, &app, run_id(&id)?).await?.id, admin.actor());
-    let mut run = RunView::from(&app.engine.change(move |ledger| ledger.cancel(&actor, &[id])?.remove(0)).await?);
+    let mut run = RunView::from(&app.engine.cancel(actor, vec![id]).await?.remove(0)?);
     let asked = Instant::now();
-    while !run.state.has_ended() && asked.elapsed() < CANCEL_PATIENCE {
+    while !run.state.has_ended() && asked.elapsed() < CANCEL_TIMEOUT {
         tokio::time::sleep(Duration::from_millis(50)).await;
         run = summary(&admin, &app, id).await?;
     }
@@ -126,15 +117,16 @@ pub async fn cancel_run(admin: Admin, app: Data<App>, id: Path<String>) -> Reply
 #[utoipa::path(post, path = "/api/v1/runs/{id}/retry", params(("id" = RunId, Path)), responses((status = OK, body = RunView)))]
 pub async fn retry_run(admin: Admin, app: Data<App>, id: Path<String>) -> Reply<RunView> {
     let (id, actor) = (summary(&admin, &app, run_id(&id)?).await?.id, admin.actor());
-    let retry = app.engine.change(move |ledger| ledger.retry(&actor, &[id])?.remove(0)).await?;
+    let retry = app.engine.retry(actor, vec![id]).await?.remove(0)?;
     summary(&admin, &app, retry).await.map(Json)
 }
 
 /// Cancel many runs. For a filter's further pages, repeat it with `next` as its `cursor`
 #[utoipa::path(post, path = "/api/v1/runs/cancel", request_body = BulkRequest, responses((status = OK, body = List<BulkResult>)))]
 pub async fn cancel_runs(admin: Admin, app: Data<App>, body: Body<BulkRequest>) -> Reply<List<BulkResult>> {
-    in_bulk(admin, app, body.0, |ledger, actor, ids| {
-        Ok(ledger.cancel(actor, ids)?.into_iter().map(|cancelled| cancelled.map(|_| None)).collect())
+    in_bulk(&admin, &app, body.0, async |ids| {
+        let results = app.engine.cancel(admin.actor(), ids).await?;
+        Ok(results.into_iter().map(|cancelled| cancelled.map(|_| None)).collect())
     })
     .await
 }
@@ -142,32 +134,28 @@ pub async fn cancel_runs(admin: Admin, app: Data<App>, body: Body<BulkRequest>) 
 /// Retry many runs. For a filter's further pages, repeat it with `next` as its `cursor`
 #[utoipa::path(post, path = "/api/v1/runs/retry", request_body = BulkRequest, responses((status = OK, body = List<BulkResult>)))]
 pub async fn retry_runs(admin: Admin, app: Data<App>, body: Body<BulkRequest>) -> Reply<List<BulkResult>> {
-    in_bulk(admin, app, body.0, |ledger, actor, ids| {
-        Ok(ledger.retry(actor, ids)?.into_iter().map(|retried| retried.map(Some)).collect())
+    in_bulk(&admin, &app, body.0, async |ids| {
+        Ok(app.engine.retry(admin.actor(), ids).await?.into_iter().map(|retried| retried.map(Some)).collect())
     })
     .await
 }
 
-/// Gives, for each run, the run that it made of it, if any.
-type BulkChange =
-    fn(&mut downbeat_engine::store::Ledger, &str, &[RunId]) -> Result<Vec<Result<Option<RunId>, Refusal>>, Refusal>;
-
-async fn in_bulk(admin: Admin, app: Data<App>, request: BulkRequest, change: BulkChange) -> Reply<List<BulkResult>> {
-    let List { items: mut ids, next } = chosen(&admin, &app, request).await?;
+/// `change` gives, for each run, the run that it made of it, if any.
+async fn in_bulk(
+    admin: &Admin,
+    app: &Data<App>,
+    request: BulkRequest,
+    change: impl AsyncFnOnce(Vec<RunId>) -> Result<Vec<Result<Option<RunId>, Refusal>>, Refusal>,
+) -> Reply<List<BulkResult>> {
+    let List { items: mut ids, next } = chosen(admin, app, request).await?;
     // Oldest first, so that retries keep their order.
     ids.sort_unstable();
     ids.dedup();
-    let (scope, asked) = (admin.scope.clone(), ids.clone());
-    let found = app.engine.read(move |reader| Ok(reader.runs_by_number(asked.iter().map(|id| id.number))?)).await?;
-    let is_visible =
-        |id: &RunId| found.iter().any(|stored| stored.run.id == *id && scope.covers(&stored.revision.schedule.name));
-    let (visible, absent): (Vec<_>, Vec<_>) = ids.into_iter().partition(is_visible);
-    let changed = app.engine.change(move |ledger| {
-        let results = change(ledger, &admin.name, &visible)?;
-        Ok(visible.into_iter().zip(results))
-    });
-    let results = changed.await?.chain(absent.into_iter().map(|id| (id, Err(Refusal::no_run(id)))));
-    let warning = |id| restore_warning(&found.iter().find(|stored| stored.run.id == id)?.run, app.engine.restored_at());
+    let existing = app.engine.existing_runs(&ids, &admin.scope).await?;
+    let (visible, absent): (Vec<_>, Vec<_>) = ids.into_iter().partition(|id| existing.contains_key(id));
+    let changed = change(visible.clone()).await?;
+    let results = visible.into_iter().zip(changed).chain(absent.into_iter().map(|id| (id, Err(Refusal::no_run(id)))));
+    let warning = |id| restore_warning(existing.get(&id)?, app.engine.restored_at());
     let items = results.map(|(id, result)| match result {
         Ok(retried_as) => BulkResult { id, retried_as, warning: warning(id), problem: None },
         Err(refusal) => BulkResult { id, retried_as: None, warning: None, problem: Some(refusal.into()) },

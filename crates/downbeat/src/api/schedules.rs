@@ -1,10 +1,9 @@
 //! Finding schedules, and operating on one.
 
 use actix_web::HttpResponse;
-use actix_web::web::{Data, Json, Path};
+use actix_web::web::{self, Data, Json, Path};
 use downbeat_core::firing::MAY_HAVE_RUN;
-use downbeat_engine::store::query::ScheduleFilter;
-use downbeat_engine::store::{Refusal, Standing};
+use downbeat_engine::{CurrentSchedule, ScheduleFilter};
 
 use super::request::{Body, Query, page_size};
 use super::views::{List, PauseRequest, ResumeRequest, RunView, ScheduleDetail, ScheduleQuery, ScheduleView};
@@ -20,9 +19,8 @@ pub async fn list_schedules(caller: Caller, app: Data<App>, query: Query<Schedul
     let ScheduleQuery { search, state, paused, failing, limit, cursor } = query.0;
     let filter = ScheduleFilter { search: search.unwrap_or_default(), state, paused, failing, scope: caller.scope };
     let (after, limit) = (cursor.unwrap_or_default(), page_size(limit)?);
-    let list =
-        app.engine.read(move |reader| Ok(List::of(reader.schedules(&filter, &after, limit)?, |found| (&found).into())));
-    Ok(Json(list.await?))
+    let page = app.engine.schedules(filter, after, limit).await?;
+    Ok(Json(web::block(|| List::of(page, |found| (&found).into())).await?))
 }
 
 /// Show a schedule, with its source
@@ -33,11 +31,8 @@ pub async fn get_schedule(caller: Caller, app: Data<App>, name: Path<String>) ->
 
 pub async fn detail(caller: &Caller, app: &App, name: String) -> Result<ScheduleDetail, Problem> {
     caller.check(&name)?;
-    let found = app.engine.read(move |reader| {
-        let listed = reader.listed_schedule(&name)?.ok_or_else(|| Refusal::no_schedule(&name))?;
-        Ok((reader.kept_before_restore(&listed.stored.standing)?, listed))
-    });
-    let (in_doubt, listed) = found.await?;
+    let listed = app.engine.listed_schedule(name).await?;
+    let in_doubt = app.engine.kept_before_restore(&listed.stored.current).await?;
     let mut on_resume = Vec::new();
     if in_doubt > 0 {
         on_resume.push(format!(
@@ -46,7 +41,7 @@ pub async fn detail(caller: &Caller, app: &App, name: String) -> Result<Schedule
             counted(in_doubt, "kept start")
         ));
     }
-    let (Standing { revision, state }, now) = (&listed.stored.standing, app.engine.now());
+    let (CurrentSchedule { revision, state }, now) = (&listed.stored.current, app.engine.now());
     if let Some(at) = state.overdue_one_off(&revision.schedule, now) {
         let runs = revision.schedule.policies.lets_one_off_run(at, now) && app.engine.restored_at() < Some(at);
         let fate = if runs { "runs it late, unless --discard is given" } else { "records it as missed" };
@@ -59,7 +54,7 @@ pub async fn detail(caller: &Caller, app: &App, name: String) -> Result<Schedule
 #[utoipa::path(delete, path = "/api/v1/schedules/{name}", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
 pub async fn delete_schedule(admin: Admin, app: Data<App>, name: Path<String>) -> Result<HttpResponse, Problem> {
     admin.check(&name)?;
-    app.engine.change(move |ledger| ledger.delete(&admin.name, &name)).await?;
+    app.engine.delete(admin.actor(), name.into_inner()).await?;
     Ok(no_content())
 }
 
@@ -77,8 +72,7 @@ pub async fn pause_schedule(
 ) -> Reply<ScheduleDetail> {
     admin.check(&name)?;
     let reason = body.0.reason.or(query.0.reason);
-    let (actor, names) = (admin.actor(), [name.clone()]);
-    app.engine.change(move |ledger| ledger.set_paused(&actor, &names, true, reason.as_deref())?.remove(0)).await?;
+    app.engine.set_paused(admin.actor(), vec![name.clone()], true, reason).await?.remove(0)?;
     get_schedule(admin.0, app, name).await
 }
 
@@ -94,10 +88,9 @@ pub async fn resume_schedule(
     body: Body<ResumeRequest>,
 ) -> Reply<ScheduleDetail> {
     admin.check(&name)?;
-    let (actor, resumed) = (admin.actor(), name.clone());
     let ResumeRequest { after, discard } = body.0;
     let on_resume = if discard { Vec::new() } else { detail(&admin, &app, name.clone()).await?.on_resume };
-    app.engine.change(move |ledger| ledger.resume(&actor, &resumed, after, discard)).await?;
+    app.engine.resume(admin.actor(), name.clone(), after, discard).await?;
     Ok(Json(ScheduleDetail { on_resume, ..detail(&admin, &app, name.into_inner()).await? }))
 }
 
@@ -105,7 +98,6 @@ pub async fn resume_schedule(
 #[utoipa::path(post, path = "/api/v1/schedules/{name}/run", params(("name" = String, Path)), responses((status = OK, body = RunView)))]
 pub async fn run_schedule(admin: Admin, app: Data<App>, name: Path<String>) -> Reply<RunView> {
     admin.check(&name)?;
-    let actor = admin.actor();
-    let id = app.engine.change(move |ledger| ledger.run_now(&actor, &name)).await?;
+    let id = app.engine.run_now(admin.actor(), name.into_inner()).await?;
     runs::summary(&admin, &app, id).await.map(Json)
 }

@@ -14,8 +14,9 @@ use serde_json::value::RawValue;
 use url::form_urlencoded;
 
 use super::openapi::{members, resolve};
-use super::request::{MAX_JSON_BYTES, json_object, read_bytes};
+use super::request::{CheckedBody, JSON_BODY, json_object};
 use crate::access::authenticate;
+use crate::admission::read_body;
 use crate::problem::Problem;
 
 struct Declared {
@@ -34,7 +35,7 @@ pub fn guard(route: Route, operation: &'static Value) -> Route {
         let declared = declared.clone();
         async move {
             let Err(problem) = declared.check(&mut request).await else { return next.call(request).await };
-            // Having no token is the graver fault. A route that takes one in its query has its own ways to find it.
+            // A missing token is reported first, except on a route that also takes its token in the query.
             let finds_own_token = declared.parameters.iter().any(|name| name.ends_with("token"));
             let stranger = if finds_own_token { None } else { authenticate(request.request()).err() };
             Ok(request.error_response(stranger.unwrap_or(problem)))
@@ -58,7 +59,7 @@ impl Declared {
         let mut faults: Vec<Invalid> = pairs.filter_map(|pair| self.fault_in(pair)).take(MAX_MESSAGES).collect();
         if let Some(shape) = &self.body {
             let payload = request.take_payload();
-            let bytes = read_bytes(request.request(), payload, MAX_JSON_BYTES).await?;
+            let bytes = read_body(request.request(), payload, JSON_BODY).await?;
             let unreadable = |error| Invalid::new(format!("the body is not JSON: {error}"));
             match json_object(&bytes).and_then(|json| serde_json::from_slice(json).map_err(unreadable)) {
                 Ok(json) => faults.extend(shape.faults_in(json)),
@@ -66,7 +67,7 @@ impl Declared {
                 // The handler reads the body too, and knows what else to say.
                 Err(_) => {}
             }
-            request.set_payload(bytes.into());
+            request.extensions_mut().insert(CheckedBody(bytes));
         }
         if faults.is_empty() { Ok(()) } else { Err(faults.into()) }
     }

@@ -5,9 +5,7 @@ use actix_web::web::{self, Data, Json, Path};
 use downbeat_core::Invalid;
 use downbeat_core::cron::{Cron, Dst};
 use downbeat_core::run_id::RunId;
-use downbeat_core::timetable::PreviewedSlot;
 use downbeat_core::zone::Zone;
-use downbeat_engine::store::{Refusal, Standing};
 
 use super::request::{Body, Query, page_of};
 use super::views::{
@@ -53,17 +51,7 @@ pub async fn preview_schedule(
 ) -> Reply<SchedulePreview> {
     caller.check(&name)?;
     let (from, count) = (query.0.from.unwrap_or_else(|| app.engine.now()), preview_length(query.0.count)?);
-    let slots = app.engine.read(move |reader| {
-        let Standing { revision, state } = reader.schedule(&name)?.ok_or_else(|| Refusal::no_schedule(&name))?.standing;
-        let calendars = reader.calendars_named(&revision.schedule.policies.exclude)?;
-        let mut slots = state.timetable(&revision.schedule).preview(from, count, &calendars);
-        let after = state.chain_due(&revision.schedule).filter(|&due| due > from);
-        slots.extend(after.map(|slot| PreviewedSlot { slot, starts_at: Some(slot), skipped: None }));
-        slots.sort_by_key(|previewed| previewed.slot);
-        slots.truncate(count);
-        Ok(slots)
-    });
-    let slots = slots.await?;
+    let slots = app.engine.preview(name.into_inner(), from, count).await?;
     Ok(Json(SchedulePreview { times: slots.iter().filter_map(|slot| slot.starts_at).collect(), slots }))
 }
 
@@ -80,7 +68,7 @@ pub async fn start_backfill(
 ) -> Reply<BackfillView> {
     admin.check(&name)?;
     let BackfillRequest { from, to, rerun } = body.0;
-    let replay = app.engine.change(move |ledger| ledger.backfill(&admin.name, &name, from, to, rerun)).await?;
+    let replay = app.engine.backfill(admin.actor(), name.into_inner(), from, to, rerun).await?;
     Ok(Json((&replay).into()))
 }
 
@@ -112,6 +100,6 @@ pub async fn cancel_backfill(
     let (name, id) = path.into_inner();
     admin.check(&name)?;
     let id = runs::run_id(&id)?;
-    app.engine.change(move |ledger| ledger.cancel_replay(&admin.name, &name, id)).await?;
+    app.engine.cancel_replay(admin.actor(), name, id).await?;
     Ok(no_content())
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use downbeat_core::Time;
-use downbeat_engine::store::ledger::{ChangeKind, Diff};
+use downbeat_engine::{ChangeKind, Diff};
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 use similar::ChangeTag;
@@ -68,7 +68,7 @@ pub async fn send(client: &Client, files: &Files, query: &ApplyQuery) -> Result<
     let count = words::counted(files.parsed.definitions.len() + files.parsed.calendars.len(), "definition");
     let applying = terminal::spinner(&format!("Applying {count}"));
     let request = client.request(Method::POST, &["apply"]).query(query).header(CONTENT_TYPE, "application/yaml");
-    let applied: Applied = match client.send(request.body(files.parsed.to_text())).await {
+    let applied: Applied = match client.send_when_admitted(request.body(files.parsed.to_text())).await {
         Err(ClientError::Refused { problem, .. }) if !problem.errors.is_empty() => {
             return Err(Faults(problem.errors.iter().map(|error| files.place(error)).collect()).into());
         }

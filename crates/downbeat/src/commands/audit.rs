@@ -1,7 +1,7 @@
 //! `downbeat audit`: who changed what.
 
 use anyhow::Result;
-use downbeat_engine::store::query::AuditEntry;
+use downbeat_engine::AuditEntry;
 
 use super::arguments::at_least_one;
 use super::listing::{Listed, or_dash, print_list};

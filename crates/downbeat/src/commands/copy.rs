@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use downbeat_engine::store::{self, StoreError, WallClock};
+use downbeat_engine::{StoreError, WallClock};
 use serde_json::json;
 
 use super::arguments::now;
@@ -45,7 +45,7 @@ impl Backup {
             "To restore, copy it to a new name, and start `downbeat serve --store NAME`, which begins on hold.";
         let (location, schema) = config::store_in(self.config.as_deref().unwrap_or_default())?;
         let from = (given(&self.store).unwrap_or(&location), given(&self.store_schema).or(schema.as_deref()));
-        copy(json, advice, |clock| store::backup(from, &self.file, clock))
+        copy(json, advice, |clock| downbeat_engine::backup(from, &self.file, clock))
     }
 }
 
@@ -53,7 +53,7 @@ impl Migrate {
     pub fn run(self, json: bool) -> Result<()> {
         let advice = "Serve only the new store from now on: serving both would start every run twice.";
         let schema = given(&self.store_schema);
-        copy(json, advice, |clock| store::copy((&*self.from, schema), (&*self.to, schema), clock))
+        copy(json, advice, |clock| downbeat_engine::copy((&*self.from, schema), (&*self.to, schema), clock))
     }
 }
 

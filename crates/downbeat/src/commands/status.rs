@@ -1,12 +1,11 @@
-//! `downbeat status`: the first place to look. It says what stands in the way of runs, and names those that suffered.
+//! `downbeat status`: the first place to look. It says what stands in the way of runs, and names the affected schedules.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use downbeat_core::run::RunState;
-use downbeat_engine::NodeStatus;
-use downbeat_engine::kafka::PartitionStatus;
-use downbeat_engine::store::query::{Cluster, Node};
+use downbeat_engine::PartitionStatus;
+use downbeat_engine::{Cluster, Node, NodeStatus};
 use serde::Serialize;
 
 use super::listing::{Listed, or_dash, print_section, print_title};
@@ -21,7 +20,7 @@ const SEARCH_NOTICE: &str = "Conductor's search finds none of the workflows that
     starts one twice; check Conductor's indexing";
 const SHOWN: usize = 5;
 const RECENT: Duration = Duration::from_secs(24 * 3600);
-/// A backlog that is younger than this is only work in progress.
+/// A backlog that is younger than this is not reported as a problem.
 const OLD_BACKLOG_SECONDS: f64 = 60.0;
 const LARGE_SKEW_MILLIS: i64 = 1000;
 

@@ -5,7 +5,7 @@ use std::fmt;
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, ResponseError};
 use downbeat_core::Invalid;
-use downbeat_engine::store::Refusal;
+use downbeat_engine::Refusal;
 use serde_json::json;
 
 use crate::problem::Problem;

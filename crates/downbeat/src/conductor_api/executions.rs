@@ -3,18 +3,17 @@
 use std::collections::HashMap;
 
 use actix_web::HttpResponse;
-use actix_web::web::Data;
+use actix_web::web::{self, Data};
 use downbeat_core::definition::{ConductorForm, RequestForm};
 use downbeat_core::execution_query::{self, ExecutionQuery};
 use downbeat_core::run::{Cause, RunState};
 use downbeat_core::run_id::RunId;
-use downbeat_engine::store::query::{ExecutionSearch, ExecutionSort, Hits, Wanted};
-use downbeat_engine::store::{Reader, Refusal, StoredRun};
+use downbeat_engine::{ExecutionSearch, ExecutionSort, Executions, StoredRun, Wanted};
 use serde::Serialize;
 
 use super::error::Reply;
 use super::params::Params;
-use super::{searching, views};
+use super::views;
 use crate::access::Caller;
 use crate::app::App;
 use crate::problem::Problem;
@@ -67,17 +66,13 @@ pub async fn search(caller: Result<Caller, Problem>, app: Data<App>, params: Par
         _ => Some(ExecutionSort::Slot),
     })?;
     slice.sort.push((ExecutionSort::Slot, true));
-    let body = searching(&app, move |reader| {
-        let hits = reader.search_executions(&search, &slice)?;
-        to_json(reader, &hits)
-    });
-    Ok(HttpResponse::Ok().content_type("application/json").body(body.await?))
+    let found = app.engine.search_executions(search, slice).await?;
+    Ok(HttpResponse::Ok().content_type("application/json").body(web::block(|| to_json(found)).await?))
 }
 
-fn to_json(reader: &mut Reader, hits: &Hits<StoredRun>) -> Result<String, Refusal> {
+fn to_json(Executions { hits, definitions }: Executions) -> String {
     let revisions: HashMap<_, _> =
         hits.items.iter().map(|stored| (stored.revision.id, &stored.revision.schedule)).collect();
-    let definitions: HashMap<_, _> = reader.definitions_json(revisions.keys().copied())?.into_iter().collect();
     let requests = revisions.iter().map(|(id, schedule)| {
         let own = definitions.get(id).and_then(|json| ConductorForm::without_mistaken_keys(json).ok()?.request);
         (id, views::request(own, schedule))
@@ -85,7 +80,7 @@ fn to_json(reader: &mut Reader, hits: &Hits<StoredRun>) -> Result<String, Refusa
     let requests: HashMap<_, _> = requests.collect();
     let results = hits.items.iter().map(|stored| execution(stored, &requests[&stored.revision.id])).collect();
     let result = SearchResult { total_hits: hits.total, truncated: hits.truncated, results };
-    Ok(serde_json::to_string(&result).expect("it has only plain fields"))
+    serde_json::to_string(&result).expect("it has only plain fields")
 }
 
 fn execution<'a>(StoredRun { run, revision }: &'a StoredRun, request: &'a RequestForm) -> Execution<'a> {

@@ -11,22 +11,17 @@ mod views;
 use actix_web::http::StatusCode;
 use actix_web::web::{self, ServiceConfig, delete, get, post, put};
 use actix_web::{HttpRequest, HttpResponse, Resource};
-use downbeat_engine::store::{Reader, Refusal};
 use serde_json::json;
-use tokio::sync::Semaphore;
 
-use self::error::{Fault, Reply};
+use self::error::Reply;
 use crate::access::Caller;
-use crate::app::App;
 use crate::problem::Problem;
 
 /// The release of Conductor whose scheduler API this is.
 const CONDUCTOR_VERSION: &str = "3.32.1";
-const LARGEST_BODY: usize = 8 << 20;
 
 pub fn routes(config: &mut ServiceConfig) {
     let scheduler = web::scope("/api/scheduler")
-        .app_data(web::PayloadConfig::new(LARGEST_BODY))
         .service(resource("/schedules").route(post().to(schedules::save)).route(get().to(schedules::list)))
         .service(resource("/schedules/{name}").route(get().to(schedules::get)).route(delete().to(schedules::delete)))
         .service(resource("/schedules/{name}/pause").route(put().to(operate::pause)).route(get().to(operate::pause)))
@@ -70,18 +65,4 @@ async fn version(caller: Result<Caller, Problem>) -> Reply {
     caller?;
     let version = format!("{CONDUCTOR_VERSION}+downbeat.{}", env!("CARGO_PKG_VERSION"));
     Ok(HttpResponse::Ok().content_type("text/plain; charset=utf-8").body(version))
-}
-
-/// A read that may take a while. Only a few go at once, which leaves connections for the reads that starts need.
-async fn searching<T: Send + 'static>(
-    app: &App,
-    search: impl FnOnce(&mut Reader) -> Result<T, Refusal> + Send + 'static,
-) -> Result<T, Fault> {
-    static TURNS: Semaphore = Semaphore::const_new(2);
-    let turn = TURNS.acquire().await;
-    let search = move |reader: &mut Reader| {
-        let _turn = turn;
-        search(reader)
-    };
-    Ok(app.engine.read(search).await?)
 }

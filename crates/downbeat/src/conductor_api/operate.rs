@@ -3,11 +3,10 @@
 use actix_web::HttpResponse;
 use actix_web::web::{Data, Path};
 use downbeat_core::Invalid;
-use downbeat_engine::store::Refusal;
 use serde_json::{Map, json};
 
 use super::error::{Reply, about};
-use super::params::{self, Body, Params};
+use super::params::{Body, Params};
 use crate::access::Admin;
 use crate::app::App;
 use crate::problem::Problem;
@@ -24,7 +23,8 @@ pub async fn resume(admin: Result<Admin, Problem>, app: Data<App>, name: Path<St
 
 async fn set_one(admin: Admin, app: &App, name: &str, paused: bool, reason: Option<&str>) -> Reply {
     admin.check(name)?;
-    let results = set(&admin, app, vec![name.to_owned()], paused, reason).await?;
+    let results =
+        app.engine.set_paused(admin.actor(), vec![name.to_owned()], paused, reason.map(str::to_owned)).await?;
     results.into_iter().collect::<Result<(), _>>().map_err(about(name))?;
     Ok(HttpResponse::Ok().finish())
 }
@@ -37,7 +37,7 @@ pub async fn bulk(
     body: Body,
 ) -> Reply {
     let admin = admin?;
-    let mut names: Vec<String> = params::json(&body, r#"["first", "second"]"#)?;
+    let mut names: Vec<String> = body?.json(r#"["first", "second"]"#).await?;
     if !(1..=MOST_AT_ONCE).contains(&names.len()) {
         let invalid = Invalid::new(format!("there are {} schedule names", names.len()));
         return Err(invalid.fix(format!("send from 1 to {MOST_AT_ONCE}")).within("names").into());
@@ -48,7 +48,8 @@ pub async fn bulk(
         errors.insert(name.clone(), problem.detail.into());
         false
     });
-    let results = set(&admin, &app, names.clone(), *action == "pause", params.text("reason")).await?;
+    let reason = params.text("reason").map(str::to_owned);
+    let results = app.engine.set_paused(admin.actor(), names.clone(), *action == "pause", reason).await?;
     for (name, result) in names.into_iter().zip(results) {
         match result.map_err(about(&name)) {
             Ok(()) => done.push(name),
@@ -60,21 +61,10 @@ pub async fn bulk(
     Ok(HttpResponse::Ok().json(json!({ "bulkErrorResults": errors, "bulkSuccessfulResults": done })))
 }
 
-async fn set(
-    admin: &Admin,
-    app: &App,
-    names: Vec<String>,
-    paused: bool,
-    reason: Option<&str>,
-) -> Result<Vec<Result<(), Refusal>>, Refusal> {
-    let (actor, reason) = (admin.actor(), reason.map(str::to_owned));
-    app.engine.change(move |ledger| ledger.set_paused(&actor, &names, paused, reason.as_deref())).await
-}
-
 pub async fn hold(admin: Result<Admin, Problem>, app: Data<App>, action: Path<String>) -> Reply {
     let admin = admin?;
     admin.check_unscoped()?;
-    app.engine.change(move |ledger| ledger.set_hold(&admin.actor(), *action == "pause")).await?;
+    app.engine.set_hold(admin.actor(), *action == "pause").await?;
     Ok(HttpResponse::Ok().json(json!({ "status": "done" })))
 }
 

@@ -6,26 +6,53 @@ use actix_web::dev::Payload;
 use actix_web::web::Bytes;
 use actix_web::{FromRequest, HttpRequest};
 use downbeat_core::{Invalid, Time, fields};
-use downbeat_engine::store::query::Slice;
+use downbeat_engine::Slice;
+use futures::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
 
+use crate::access::Admin;
+use crate::admission::{BodyKind, BodyLimit, SMALL_BODY, read_body};
+use crate::api::request::utf8;
+use crate::offload::offload_if;
 use crate::problem::Problem;
 
 const DEFAULT_SIZE: usize = 100;
+const BODY: BodyLimit = BodyLimit { kind: BodyKind::Definitions, bytes: 8 << 20 };
 
 /// A body, or why it could not be read, so that the error can take Conductor's shape.
-pub type Body = Result<Bytes, actix_web::Error>;
+pub type Body = Result<Received, Problem>;
 
-pub fn text(body: &Body) -> Result<&str, Problem> {
-    let bytes =
-        body.as_ref().map_err(|error| Problem::new(error.as_response_error().status_code(), error.to_string()))?;
-    Ok(str::from_utf8(bytes).map_err(|error| Invalid::new(format!("the body is not UTF-8: {error}")))?)
+pub struct Received(Bytes);
+
+impl FromRequest for Received {
+    type Error = Problem;
+    type Future = LocalBoxFuture<'static, Body>;
+
+    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
+        let (request, payload) = (request.clone(), payload.take());
+        Box::pin(async move {
+            // Only admins send bodies here, and nobody else may use up the budget for them.
+            Admin::extract(&request).await?;
+            Ok(Received(read_body(&request, payload, BODY).await?))
+        })
+    }
 }
 
-pub fn json<T: DeserializeOwned>(body: &Body, example: &str) -> Result<T, Problem> {
-    let refusal =
-        |error| Invalid::new(format!("the body cannot be read: {error}")).fix(format!("send JSON such as {example}"));
-    Ok(serde_json::from_str(text(body)?).map_err(refusal)?)
+impl Received {
+    pub fn is_large(&self) -> bool {
+        self.0.len() > SMALL_BODY
+    }
+
+    pub fn text(&self) -> Result<&str, Invalid> {
+        utf8(&self.0)
+    }
+
+    pub async fn json<T: DeserializeOwned + Send + 'static>(self, example: &'static str) -> Result<T, Problem> {
+        let refusal = move |error| {
+            Invalid::new(format!("the body cannot be read: {error}")).fix(format!("send JSON such as {example}"))
+        };
+        offload_if(self.is_large(), async move { Ok(serde_json::from_str(self.text()?).map_err(refusal)?) }).await
+    }
 }
 
 pub struct Params(Vec<(String, String)>);

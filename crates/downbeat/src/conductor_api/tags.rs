@@ -3,13 +3,13 @@
 use actix_web::HttpResponse;
 use actix_web::web::{Data, Path};
 use downbeat_core::{Invalid, fields};
-use downbeat_engine::store::ledger::Tag;
+use downbeat_engine::Tag;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::error::{Fault, Reply, about};
-use super::params::{self, Body};
-use super::{schedules, searching};
+use super::params::Body;
+use super::schedules;
 use crate::access::{Admin, Caller};
 use crate::app::App;
 use crate::problem::Problem;
@@ -55,18 +55,18 @@ pub async fn get(caller: Result<Caller, Problem>, app: Data<App>, name: Path<Str
 }
 
 pub async fn add(admin: Result<Admin, Problem>, app: Data<App>, name: Path<String>, body: Body) -> Reply {
-    change(admin?, &app, &name, &body, true).await
+    change(admin?, &app, &name, body, true).await
 }
 
 pub async fn remove(admin: Result<Admin, Problem>, app: Data<App>, name: Path<String>, body: Body) -> Reply {
-    change(admin?, &app, &name, &body, false).await
+    change(admin?, &app, &name, body, false).await
 }
 
-async fn change(admin: Admin, app: &App, name: &str, body: &Body, add: bool) -> Reply {
+async fn change(admin: Admin, app: &App, name: &str, body: Body, add: bool) -> Reply {
     admin.check(name)?;
-    let sent: Vec<Sent> = params::json(body, r#"[{"key": "team", "value": "billing"}]"#)?;
-    let (tags, of) = (sent.into_iter().map(Sent::into_tag).collect::<Result<Vec<_>, _>>()?, name.to_owned());
-    app.engine.change(move |ledger| ledger.tag(&admin.actor(), &of, &tags, add)).await.map_err(about(name))?;
+    let sent: Vec<Sent> = body?.json(r#"[{"key": "team", "value": "billing"}]"#).await?;
+    let tags = sent.into_iter().map(Sent::into_tag).collect::<Result<_, _>>()?;
+    app.engine.tag(admin.actor(), name.to_owned(), tags, add).await.map_err(about(name))?;
     Ok(HttpResponse::Ok().finish())
 }
 
@@ -74,7 +74,7 @@ async fn change(admin: Admin, app: &App, name: &str, body: &Body, add: bool) -> 
 pub async fn names_with(caller: &Caller, app: &App, wanted: Option<&str>) -> Result<Vec<String>, Fault> {
     let is_wanted =
         |Tag { key, value, .. }: &Tag| wanted.is_none_or(|wanted| wanted == key || wanted == format!("{key}:{value}"));
-    let tagged = searching(app, |reader| Ok(reader.tagged()?)).await?.into_iter();
+    let tagged = app.engine.tagged_schedules().await?.into_iter();
     Ok(tagged
         .filter(|(name, tags)| caller.scope.covers(name) && tags.iter().any(is_wanted))
         .map(|(name, _)| name)

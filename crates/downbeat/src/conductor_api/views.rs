@@ -3,12 +3,12 @@
 use downbeat_core::Time;
 use downbeat_core::definition::{ConductorForm, RequestForm};
 use downbeat_core::schedule::{Schedule, Timer};
-use downbeat_engine::store::query::StoredSchedule;
+use downbeat_engine::StoredSchedule;
 use serde_json::{Map, Value, json};
 
 /// `now` keeps a slot that is being recorded, or was missed, from showing as the next.
 pub fn schedule(stored: StoredSchedule, now: Time) -> ConductorForm {
-    let (schedule, mut state) = (&stored.standing.revision.schedule, stored.standing.state);
+    let (schedule, mut state) = (&stored.current.revision.schedule, stored.current.state);
     let mut form = form_of(&stored.json, schedule);
     let fields = &mut form.fields;
     fill(
@@ -23,7 +23,7 @@ pub fn schedule(stored: StoredSchedule, now: Time) -> ConductorForm {
     let set_here = [
         ("paused", Some(state.paused.into())),
         ("nextRunTime", state.next_slot(schedule).map(|slot| slot.millis().into())),
-        ("pausedReason", state.extra.paused_reason.map(Value::from)),
+        ("pausedReason", state.details.paused_reason.map(Value::from)),
         ("createTime", Some(stored.created_at.millis().into())),
         ("updatedTime", Some(stored.updated_at.millis().into())),
         ("createdBy", Some("".into())),

@@ -74,6 +74,8 @@ settings! { |engine, kafka|
         lease: Duration = engine.lease,
         /// How long a shutdown waits for attempts that are out
         drain: Duration = engine.drain,
+        /// How long a client may take to send or read each 64 KiB of a body
+        body_timeout: Duration = Duration::from_secs(30),
         /// A folder of time zone data that is newer than the built-in data
         tzdb: Option<PathBuf>,
         /// text or json

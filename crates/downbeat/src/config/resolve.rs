@@ -64,8 +64,8 @@ impl Config {
     }
 
     pub fn all_tokens(&self) -> Vec<Token> {
-        let holder = Caller { name: "admin".into(), role: Role::Admin, scope: Default::default() };
-        let admin = self.admin_token.as_ref().map(|token| Token::new(&token.0, holder));
+        let caller = Caller { name: "admin".into(), role: Role::Admin, scope: Default::default() };
+        let admin = self.admin_token.as_ref().map(|token| Token::new(&token.0, caller));
         admin.into_iter().chain(self.tokens.values().cloned()).collect()
     }
 

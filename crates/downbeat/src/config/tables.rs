@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction};
 use downbeat_core::Invalid;
+use downbeat_engine::Scope;
 use downbeat_engine::settings::{Limit, Secret};
-use downbeat_engine::store::query::Scope;
 use toml::{Table, Value};
 
 use super::sources::{parse_toml, read_text};

@@ -1,9 +1,10 @@
 //! What the buttons do: each calls the API's own handler, and then sends the browser to where the outcome shows.
 
 use actix_web::HttpRequest;
-use actix_web::web::{Data, Form, Path, Payload};
+use actix_web::web::{Data, Path, Payload};
 use serde::Deserialize;
 
+use super::form::Form;
 use super::page::{Reply, go_to, schedule_path};
 use super::times;
 use crate::access::Admin;
@@ -11,6 +12,7 @@ use crate::api::request::{Body, Query};
 use crate::api::views::{BackfillRequest, PauseRequest, ResumeRequest};
 use crate::api::{events, runs, schedules, timetable};
 use crate::app::App;
+use crate::problem::Problem;
 
 #[derive(Deserialize)]
 pub struct Backfill {
@@ -33,7 +35,15 @@ pub async fn pause(admin: Admin, app: Data<App>, name: Path<String>, form: Form<
     go_to(schedule_path(&paused.summary.name))
 }
 
-pub async fn resume(admin: Admin, app: Data<App>, name: Path<String>, form: Form<ResumeRequest>) -> Reply {
+pub async fn resume(
+    admin: Admin,
+    app: Data<App>,
+    name: Path<String>,
+    form: actix_web::Result<Form<ResumeRequest>>,
+) -> Reply {
+    // A name that is out of reach is reported before a fault in the form.
+    admin.check(&name)?;
+    let form = form.map_err(|error| Problem::new(error.as_response_error().status_code(), error.to_string()))?;
     go_to(schedule_path(&schedules::resume_schedule(admin, app, name, Body(form.0)).await?.summary.name))
 }
 
@@ -41,7 +51,7 @@ pub async fn run(admin: Admin, app: Data<App>, name: Path<String>) -> Reply {
     go_to(format!("/runs/{}", schedules::run_schedule(admin, app, name).await?.id))
 }
 
-pub async fn backfill(admin: Admin, app: Data<App>, name: Path<String>, form: Form<Backfill>) -> Reply {
+pub async fn backfill(admin: Admin, app: Data<App>, name: Path<String>, Form(form): Form<Backfill>) -> Reply {
     let (from, to) = (times::minute("from", &form.from, &form.zone)?, times::minute("to", &form.to, &form.zone)?);
     let (request, path) =
         (BackfillRequest { from: *from.start(), to: *to.end(), rerun: form.rerun }, schedule_path(&name));

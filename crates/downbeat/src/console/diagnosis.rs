@@ -1,11 +1,10 @@
-//! The findings on one schedule: how it stands now, and what became of one of its slots.
+//! The findings on one schedule: its state now, and what became of one of its slots.
 
 use std::ops::RangeInclusive;
 
 use downbeat_core::Time;
 use downbeat_core::run::RunState;
-use downbeat_engine::store::Standing;
-use downbeat_engine::store::query::{AuditEntry, SlotRecords, StoredSchedule};
+use downbeat_engine::{AuditEntry, CurrentSchedule, SlotRecords, StoredSchedule};
 
 use super::findings::{Finding, Tone, of_run};
 use super::words::{counted, sentence};
@@ -13,23 +12,23 @@ use crate::api::views::{RunView, ScheduleStatus, ScheduleView};
 
 /// `runs` and `changes` are the latest, newest first.
 pub fn of_schedule(
-    standing: &Standing,
+    current: &CurrentSchedule,
     view: &ScheduleView,
     runs: &[RunView],
     changes: &[AuditEntry],
     now: Time,
 ) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(obstacle(standing, view, changes, now));
-    // The run that says most: one that was tried, since those behind it only wait.
+    let mut findings = Vec::from_iter(obstacle(current, view, changes, now));
+    // For a failing schedule, show the latest run that was tried, since later ones are only queued.
     let is_untried = |run: &&RunView| run.state == RunState::Pending && run.attempts == 0;
     let telling = runs.iter().find(|run| !is_untried(run)).filter(|_| view.failing).or(runs.first());
     if let Some(run) = telling {
         let subject = if run.id == runs[0].id { "The last run" } else { "An earlier run" };
         findings.push(of_run(subject, run, now).see_run(run));
     }
-    if let ([_, ..], queued @ 1..) = (&*standing.state.extra.running, standing.state.extra.queued) {
+    if let ([_, ..], queued @ 1..) = (&*current.state.details.running, current.state.details.queued) {
         let finding = Tone::Warn.says(format!("{} in the queue", counted(queued, "run")));
-        let ahead = format!("/runs/{}", standing.state.extra.running[0]);
+        let ahead = format!("/runs/{}", current.state.details.running[0]);
         findings.push(finding.because("Runs take turns, and one has not ended.").see("See that run", ahead));
     }
     if view.kept_starts > 0 {
@@ -44,14 +43,14 @@ pub fn of_schedule(
 }
 
 /// What keeps new runs from being recorded.
-fn obstacle(standing: &Standing, view: &ScheduleView, changes: &[AuditEntry], now: Time) -> Option<Finding> {
-    let schedule = &standing.revision.schedule;
+fn obstacle(current: &CurrentSchedule, view: &ScheduleView, changes: &[AuditEntry], now: Time) -> Option<Finding> {
+    let schedule = &current.revision.schedule;
     if view.paused {
         let pause = last_switch(changes, now).filter(|change| change.action == "pause");
         let headline = pause.map_or("Paused".into(), |pause| format!("Paused by {}", pause.actor));
         let reason = sentence(view.paused_reason.as_deref().unwrap_or("No reason was given."));
         Some(Tone::Warn.says(headline).at("", pause.map(|pause| pause.at)).because(reason))
-    } else if let Some(slot) = standing.overdue_slot(now) {
+    } else if let Some(slot) = current.overdue_slot(now) {
         let detail = "No node has recorded the slot. Its shard may have no node, or that node may be stuck.";
         Some(Tone::Bad.says("Overdue").at("due", slot).because(detail).see("See the nodes", "/nodes"))
     } else if let Some(start) = schedule.start.filter(|&start| start > now) {
@@ -79,7 +78,7 @@ pub fn of_minute(
     changes: &[AuditEntry],
     now: Time,
 ) -> Vec<Finding> {
-    let Standing { revision, state } = &stored.standing;
+    let CurrentSchedule { revision, state } = &stored.current;
     let (timetable, (from, to)) = (state.timetable(&revision.schedule), minute.into_inner());
     let slot = timetable.first(from.just_before(), to).map(|slot| slot.at);
     // A range of missed slots also spans the minutes between them.

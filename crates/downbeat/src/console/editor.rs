@@ -3,17 +3,16 @@
 use actix_web::http::StatusCode;
 use actix_web::web;
 use askama::Template;
-use downbeat_core::Invalid;
 use downbeat_core::definition::{self, Parsed};
 use downbeat_core::schedule::Schedule;
 use downbeat_core::timetable::Timetable;
-use downbeat_engine::ApplyOptions;
-use downbeat_engine::store::Refusal;
-use downbeat_engine::store::ledger::{Change, ChangeKind, Diff};
+use downbeat_core::{Invalid, Time};
+use downbeat_engine::{ApplyOptions, Change, ChangeKind, Diff, DraftContext};
 use serde::Deserialize;
 use similar::ChangeTag;
 
 use super::findings::Tone;
+use super::form::Form;
 use super::page::{Page, Reply, go_to, schedule_path, show, show_as};
 use super::upcoming::{SLOTS_SHOWN, Upcoming};
 use super::words;
@@ -24,7 +23,7 @@ use crate::app::App;
 use crate::layout;
 use crate::problem::Problem;
 
-pub const LARGEST_FORM: usize = 4 << 20;
+const LARGEST_FORM: usize = 4 << 20;
 const MOST_PREVIEWS: usize = 5;
 const STARTER: &str = "\
 name: nightly-report
@@ -78,7 +77,7 @@ struct Preview {
     schedule: Option<(Schedule, Upcoming)>,
 }
 
-/// A cookie never makes an `Admin` of a GET. This one only rehearses, so the role is enough.
+/// A cookie never makes an `Admin` of a GET. This one only makes a dry run, so the role is enough.
 pub async fn get(app: web::Data<App>, caller: Caller, page: Page) -> Reply {
     if caller.role != Role::Admin {
         return Err(Problem::forbidden("the editor needs a token with the role admin"));
@@ -88,26 +87,23 @@ pub async fn get(app: web::Data<App>, caller: Caller, page: Page) -> Reply {
         Draft { source: STARTER.into(), name: page.asked("name").into(), seen: String::new(), check: false };
     if let Some(name) = page.given("name") {
         admin.check(&name)?;
-        let listed = app
-            .engine
-            .read(move |reader| reader.listed_schedule(&name)?.ok_or_else(|| Refusal::no_schedule(&name)))
-            .await?;
-        draft.seen = listed.stored.standing.revision.id.0.to_string();
+        let listed = app.engine.listed_schedule(name).await?;
+        draft.seen = listed.stored.current.revision.id.0.to_string();
         draft.source = words::readable_source(&ScheduleDetail::from(listed).source);
     }
     show(&Editor { page: &page, verdict: Verdict::on(&app, &admin, &page, &draft).await, draft })
 }
 
-pub async fn check(app: web::Data<App>, admin: Admin, page: Page, draft: web::Form<Draft>) -> Reply {
+pub async fn check(app: web::Data<App>, admin: Admin, page: Page, Form(draft): Form<Draft, LARGEST_FORM>) -> Reply {
     show(&Verdict::on(&app, &admin, &page, &draft).await)
 }
 
 /// Whatever goes wrong, the text comes back in the editor.
-pub async fn save(app: web::Data<App>, admin: Admin, page: Page, web::Form(mut draft): web::Form<Draft>) -> Reply {
+pub async fn save(app: web::Data<App>, admin: Admin, page: Page, Form(mut draft): Form<Draft, LARGEST_FORM>) -> Reply {
     let mut verdict = Verdict::on(&app, &admin, &page, &draft).await;
     if verdict.errors.is_empty() && !draft.check {
         if verdict.replaced.iter().all(|revision| draft.seen.split(' ').any(|seen| seen == revision)) {
-            match apply(&app, &admin, &draft, false).await.as_ref().map(|(_, changes)| &**changes) {
+            match apply(&app, &admin, &draft, false).await.as_deref() {
                 Ok([only]) if !only.is_calendar => return go_to(schedule_path(&only.name)),
                 Ok(_) => return go_to("/schedules"),
                 Err(problem) => verdict.errors = errors_of(problem.clone()),
@@ -124,12 +120,15 @@ pub async fn save(app: web::Data<App>, admin: Admin, page: Page, web::Form(mut d
     show_as(status, &Editor { page: &page, draft, verdict })
 }
 
-async fn apply(app: &App, admin: &Admin, draft: &Draft, dry_run: bool) -> Result<(Parsed, Vec<Change>), Problem> {
-    // Browsers send every line break as CRLF.
-    let text = draft.source.replace("\r\n", "\n");
-    let parsed = web::block(move || definition::read(&text)).await??;
-    let changes = apply::apply(admin, app, parsed.clone(), ApplyOptions { dry_run, ..ApplyOptions::default() }).await?;
-    Ok((parsed, changes))
+async fn apply(app: &web::Data<App>, admin: &Admin, draft: &Draft, dry_run: bool) -> Result<Vec<Change>, Problem> {
+    apply::apply(admin, app, draft.text().into(), ApplyOptions { dry_run, ..ApplyOptions::default() }).await
+}
+
+impl Draft {
+    /// Browsers send every line break as CRLF.
+    fn text(&self) -> String {
+        self.source.replace("\r\n", "\n")
+    }
 }
 
 fn errors_of(problem: Problem) -> Vec<Invalid> {
@@ -137,50 +136,53 @@ fn errors_of(problem: Problem) -> Vec<Invalid> {
 }
 
 impl<'a> Verdict<'a> {
-    async fn on(app: &App, admin: &Admin, page: &'a Page, draft: &Draft) -> Verdict<'a> {
+    async fn on(app: &web::Data<App>, admin: &Admin, page: &'a Page, draft: &Draft) -> Verdict<'a> {
         let mut verdict = Verdict { page, errors: Vec::new(), previews: Vec::new(), unlisted: 0, replaced: Vec::new() };
-        if let Err(problem) = verdict.rehearse(app, admin, draft).await {
+        if let Err(problem) = verdict.dry_run(app, admin, draft).await {
             verdict.errors = errors_of(problem);
         }
         verdict
     }
 
-    async fn rehearse(&mut self, app: &App, admin: &Admin, draft: &Draft) -> Result<(), Problem> {
-        let ((parsed, changes), now) = (apply(app, admin, draft, true).await?, self.page.clock.0);
+    async fn dry_run(&mut self, app: &web::Data<App>, admin: &Admin, draft: &Draft) -> Result<(), Problem> {
+        let (mut changes, now, text) = (apply(app, admin, draft, true).await?, self.page.clock.0, draft.text());
+        let parsed = web::block(move || definition::read(&text)).await??;
+        let updated = changes.iter().filter(|change| change.kind == ChangeKind::Updated && !change.is_calendar);
+        let updated = updated.map(|change| change.name.clone()).collect();
         self.unlisted = changes.len().saturating_sub(MOST_PREVIEWS);
-        let read = app.engine.read(move |reader| {
-            let mut replaced = Vec::new();
-            for change in changes.iter().filter(|change| change.kind == ChangeKind::Updated && !change.is_calendar) {
-                replaced.extend(reader.revision_of(&change.name)?.map(|revision| revision.0.to_string()));
-            }
-            let mut previews = Vec::new();
-            for change in changes.into_iter().take(MOST_PREVIEWS) {
-                let mut schedules = parsed.definitions.iter().map(|definition| &definition.schedule);
-                let mut preview = Preview { schedule: None, change };
-                if let Some(schedule) =
-                    schedules.find(|schedule| !preview.change.is_calendar && *schedule.name == preview.change.name)
-                {
-                    let stored = reader.schedule(&schedule.name)?.map(|stored| stored.standing);
-                    let kept = stored.filter(|stored| stored.revision.schedule.every() == schedule.every());
-                    let mut calendars = reader.calendars_named(&schedule.policies.exclude)?;
-                    calendars.retain(|stored| parsed.calendars.iter().all(|new| new.name != stored.name));
-                    calendars.extend_from_slice(&parsed.calendars);
-                    let timetable = Timetable { schedule, anchor: kept.map_or(now, |kept| kept.state.anchor) };
-                    preview.schedule = Some((
-                        schedule.clone(),
-                        Upcoming::new(schedule, timetable.preview(now, SLOTS_SHOWN, &calendars)),
-                    ));
-                }
-                previews.push(preview);
-            }
-            Ok((previews, replaced))
-        });
-        (self.previews, self.replaced) = read.await?;
+        changes.truncate(MOST_PREVIEWS);
+        let shown = || changes.iter().filter_map(|change| schedule_of(change, &parsed));
+        let names = shown().map(|schedule| schedule.name.to_string()).collect();
+        let calendars = shown().flat_map(|schedule| schedule.policies.exclude.clone()).collect();
+        let mut stored = app.engine.draft_context(updated, names, calendars).await?;
+        self.replaced = stored.replaced.iter().map(|revision| revision.0.to_string()).collect();
+        stored.calendars.retain(|stored| parsed.calendars.iter().all(|new| new.name != stored.name));
+        stored.calendars.extend_from_slice(&parsed.calendars);
+        let previews = move || changes.into_iter().map(|change| Preview::new(change, &parsed, &stored, now)).collect();
+        self.previews = web::block(previews).await?;
         Ok(())
     }
 }
 
+fn schedule_of<'a>(change: &Change, parsed: &'a Parsed) -> Option<&'a Schedule> {
+    let mut schedules = parsed.definitions.iter().map(|definition| &definition.schedule);
+    schedules.find(|schedule| !change.is_calendar && *schedule.name == change.name)
+}
+
 impl Preview {
+    fn new(change: Change, parsed: &Parsed, stored: &DraftContext, now: Time) -> Preview {
+        let schedule = schedule_of(&change, parsed).map(|schedule| {
+            let kept = stored.schedules.iter().map(|stored| &stored.current).find(|stored| {
+                stored.revision.schedule.name == schedule.name && stored.revision.schedule.every() == schedule.every()
+            });
+            let timetable = Timetable { schedule, anchor: kept.map_or(now, |kept| kept.state.anchor) };
+            let mut calendars = stored.calendars.clone();
+            calendars.retain(|calendar| schedule.policies.exclude.contains(&calendar.name));
+            (schedule.clone(), Upcoming::new(schedule, timetable.preview(now, SLOTS_SHOWN, &calendars)))
+        });
+        Preview { change, schedule }
+    }
+
     fn effect(&self) -> (Tone, &str) {
         match self.change.kind {
             ChangeKind::Created => (Tone::Good, "will be created"),

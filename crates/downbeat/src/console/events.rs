@@ -4,7 +4,7 @@ use actix_web::http::StatusCode;
 use actix_web::web::Data;
 use askama::Template;
 use downbeat_core::event::Event;
-use downbeat_engine::store::{AsideKind, Fate};
+use downbeat_engine::{AsideKind, Fate};
 
 use super::findings::Tone;
 use super::page::{Page, Reply, show};

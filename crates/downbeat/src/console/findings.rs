@@ -2,8 +2,7 @@
 
 use downbeat_core::Time;
 use downbeat_core::run::RunState;
-use downbeat_engine::NodeStatus;
-use downbeat_engine::store::query::Cluster;
+use downbeat_engine::{Cluster, NodeStatus};
 
 use super::words::{counted, sentence};
 use crate::api::views::RunView;
@@ -87,7 +86,7 @@ pub fn of_system(status: &NodeStatus, cluster: &Cluster, with_kafka: bool) -> Ve
     findings
 }
 
-/// How a run stands. `subject` is how the headline calls it.
+/// The state of a run. `subject` is its name in the headline.
 pub fn of_run(subject: &str, run: &RunView, now: Time) -> Finding {
     let says = |tone: Tone, what: &str| tone.says(format!("{subject} {what}"));
     let finding = match (run.state, run.next_attempt_at) {
@@ -99,7 +98,7 @@ pub fn of_run(subject: &str, run: &RunView, now: Time) -> Finding {
             let what = format!("has not started after {}", counted(run.attempts, "attempt"));
             says(Tone::Bad, &what).at(if due > now { "next attempt" } else { "next attempt was due" }, due)
         }
-        (RunState::Pending, Some(due)) if due + downbeat_engine::store::query::OVERDUE_AFTER < now => {
+        (RunState::Pending, Some(due)) if due + downbeat_engine::OVERDUE_AFTER < now => {
             let detail = "The target is slow to answer, or the run is held back while the target is busy or failing.";
             return says(Tone::Warn, "waits for its target").at("due", due).because(detail);
         }

@@ -32,7 +32,10 @@ struct ProblemPage<'a> {
 pub async fn frame(request: ServiceRequest, next: Next<BoxBody>) -> Result<ServiceResponse, Error> {
     let mut reply = next.call(request).await?;
     if let Some(error) = reply.response().error() {
-        let page = explain(reply.request(), reply.status(), error)?;
+        let mut page = explain(reply.request(), reply.status(), error)?;
+        if let Some(seconds) = reply.headers().get(header::RETRY_AFTER) {
+            page.headers_mut().insert(header::RETRY_AFTER, seconds.clone());
+        }
         reply = reply.into_response(page);
     }
     for (name, value) in HEADERS {

@@ -6,6 +6,7 @@ use actix_web::{HttpRequest, web};
 use askama::Template;
 use serde::Deserialize;
 
+use super::form::Form;
 use super::page::{Page, Reply, go_to, show, show_as};
 use crate::access::{log_out, refuse_cross_site};
 use crate::app::App;
@@ -35,12 +36,12 @@ pub async fn get(app: web::Data<App>, page: Page) -> Reply {
     }
 }
 
-pub async fn sign_in(app: web::Data<App>, request: HttpRequest, page: Page, form: web::Form<Login>) -> Reply {
+pub async fn sign_in(app: web::Data<App>, request: HttpRequest, page: Page, Form(form): Form<Login>) -> Reply {
     refuse_cross_site(&request)?;
     let next = own_path(&form.next);
     let problem = match app.access.log_in(&request, &form.token) {
         Some(cookie) => return go_with(&cookie, next),
-        None if app.access.holder_of(&request, &form.token).is_some() => "That token may only send events.",
+        None if app.access.caller_for(&request, &form.token).is_some() => "That token may only send events.",
         None => "That is not a token that this server accepts.",
     };
     show_as(StatusCode::FORBIDDEN, &LoginPage { page: &page, next, problem: Some(problem) })

@@ -6,6 +6,7 @@ mod diagnosis;
 mod editor;
 mod events;
 mod findings;
+mod form;
 mod frame;
 mod login;
 mod nodes;
@@ -47,10 +48,7 @@ pub fn configure(config: &mut ServiceConfig) {
         ("/assets/{name}", vec![get().to(assets::get)]),
     ];
     for (path, routes) in resources {
-        let mut resource = routes.into_iter().fold(web::resource(path), |resource, route| resource.route(route));
-        if path.starts_with("/editor") {
-            resource = resource.app_data(web::FormConfig::default().limit(editor::LARGEST_FORM));
-        }
+        let resource = routes.into_iter().fold(web::resource(path), |resource, route| resource.route(route));
         config.service(resource.wrap(from_fn(frame::frame)));
     }
 }

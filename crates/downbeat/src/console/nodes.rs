@@ -1,4 +1,4 @@
-//! The nodes, and which holds each shard.
+//! The nodes, and which owns each shard.
 
 use std::time::Duration;
 
@@ -6,8 +6,7 @@ use actix_web::web;
 use askama::Template;
 use downbeat_core::key::Shard;
 use downbeat_core::zone::tzdb_version;
-use downbeat_engine::NodeStatus;
-use downbeat_engine::store::query::Cluster;
+use downbeat_engine::{Cluster, NodeStatus};
 
 use super::findings::{self, Finding};
 use super::page::{Page, Reply, show};
@@ -27,7 +26,7 @@ struct Nodes {
 }
 
 pub async fn get(app: web::Data<App>, _: Caller, page: Page) -> Reply {
-    let (cluster, status) = (app.engine.read(|reader| Ok(reader.cluster()?)).await?, app.engine.status());
+    let (cluster, status) = (app.engine.cluster().await?, app.engine.status());
     show(&Nodes { findings: findings::of_system(&status, &cluster, page.sees_all), page, cluster, status })
 }
 
@@ -36,11 +35,11 @@ fn colour(node: usize) -> String {
 }
 
 impl Nodes {
-    /// For each shard, its class and who holds it.
-    fn holders(&self) -> impl Iterator<Item = (String, &str)> {
+    /// For each shard, its class and its owner.
+    fn owners(&self) -> impl Iterator<Item = (String, &str)> {
         Shard::all().map(|shard| {
-            let holder = self.cluster.nodes.iter().enumerate().find(|(_, node)| node.shards.contains(&shard.0.into()));
-            holder.map_or(("unowned".into(), "no node"), |(index, node)| (colour(index), &*node.name))
+            let owner = self.cluster.nodes.iter().enumerate().find(|(_, node)| node.shards.contains(&shard.0.into()));
+            owner.map_or(("unowned".into(), "no node"), |(index, node)| (colour(index), &*node.name))
         })
     }
 

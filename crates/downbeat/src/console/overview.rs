@@ -5,9 +5,7 @@ use askama::Template;
 use downbeat_core::Time;
 use downbeat_core::run::RunState;
 use downbeat_core::run_id::RunId;
-use downbeat_engine::NodeStatus;
-use downbeat_engine::store::query::{RunFilter, Sample, Scope, Trouble, Troubles};
-use downbeat_engine::store::{Reader, Refusal};
+use downbeat_engine::{NodeStatus, Overview, Sample, Trouble, Troubles};
 
 use super::findings::{self, Finding, Tone};
 use super::page::{Page, Reply, show};
@@ -22,7 +20,7 @@ const MOST_CONCERNS: usize = 15;
 
 #[derive(Template)]
 #[template(path = "overview.html")]
-struct Overview {
+struct OverviewPage {
     page: Page,
     findings: Vec<Finding>,
     figures: [Figure; 6],
@@ -53,19 +51,17 @@ struct Concern {
 }
 
 pub async fn get(app: web::Data<App>, Caller { scope, .. }: Caller, page: Page) -> Reply {
-    let status = app.engine.status();
-    show(&app.engine.read(move |reader| reader.by_index(|reader| Overview::read(reader, scope, &status, page))).await?)
+    let (status, stored) = (app.engine.status(), app.engine.overview(scope, page.clock.0, LATEST_RUNS).await?);
+    // The plot of the load computes the slots of every sampled schedule.
+    show(&web::block(move || OverviewPage::new(stored, &status, page)).await?)
 }
 
-impl Overview {
-    fn read(reader: &mut Reader, scope: Scope, status: &NodeStatus, page: Page) -> Result<Overview, Refusal> {
+impl OverviewPage {
+    fn new(stored: Overview, status: &NodeStatus, page: Page) -> OverviewPage {
+        let Overview { sample, stuck, failed, missed, cluster, lateness, latest_runs } = stored;
         let now = page.clock.0;
-        let sample = reader.sample(&scope)?;
-        let stuck = reader.stuck(&scope, now)?;
-        let failed = reader.ended_as(RunState::Failed, &scope, now)?;
-        let missed = reader.ended_as(RunState::Missed, &scope, now)?;
         let mut concerns = overdue(&sample, now);
-        let paused = sample.schedules.iter().filter(|standing| standing.state.paused).count();
+        let paused = sample.schedules.iter().filter(|current| current.state.paused).count();
         let figures = [
             Figure::sampled("Schedules", sample.schedules.len(), &sample, Tone::Calm, "/schedules"),
             Figure::sampled("Paused", paused, &sample, Tone::Calm, "/schedules?state=paused"),
@@ -78,28 +74,23 @@ impl Overview {
         concerns.extend([stuck, failed, missed].iter().flat_map(|troubles| &troubles.latest).map(Concern::from));
         concerns.sort_by_key(|concern| (concern.tone, std::cmp::Reverse(concern.at)));
         concerns.truncate(MOST_CONCERNS);
-        Ok(Overview {
-            findings: findings::of_system(status, &reader.cluster()?, page.sees_all),
+        OverviewPage {
+            findings: findings::of_system(status, &cluster, page.sees_all),
             page,
             figures,
             is_empty: sample.schedules.is_empty() && sample.scale.is_none(),
             unlisted: total - concerns.len(),
             concerns,
-            lateness: Plot::lateness(reader.lateness(&scope, now)?, now),
+            lateness: Plot::lateness(lateness, now),
             load: Plot::load(sample.load(now)),
-            latest: reader
-                .runs(&RunFilter { scope, ..RunFilter::default() }, None, LATEST_RUNS)?
-                .items
-                .iter()
-                .map(RunView::from)
-                .collect(),
-        })
+            latest: latest_runs.iter().map(RunView::from).collect(),
+        }
     }
 }
 
 fn overdue(sample: &Sample, now: Time) -> Vec<Concern> {
-    let concerns = sample.schedules.iter().filter_map(|standing| {
-        let (at, schedule) = (standing.overdue_slot(now)?, standing.revision.schedule.name.to_string());
+    let concerns = sample.schedules.iter().filter_map(|current| {
+        let (at, schedule) = (current.overdue_slot(now)?, current.revision.schedule.name.to_string());
         let why = "No node has recorded its slot".into();
         Some(Concern { schedule, tone: Tone::Bad, problem: "overdue", why, runs: 0, at, run: None })
     });

@@ -5,7 +5,7 @@ use std::time::Duration;
 use askama::Template;
 use downbeat_core::Time;
 use downbeat_core::zone::Zone;
-use downbeat_engine::store::query::Load;
+use downbeat_engine::Load;
 
 use super::times::Format;
 use super::words::{counted, length, number};
@@ -129,7 +129,7 @@ fn floor(time: Time, unit: Duration) -> Time {
     Time::from_millis(time.millis() - time.millis().rem_euclid(downbeat_core::time::millis(unit)))
 }
 
-/// Never quite nothing, so that a punctual start still shows.
+/// Always above zero, so that a punctual start still shows.
 fn height_between(lines: &[u64], late: Duration) -> f64 {
     let late = late.as_millis() as f64;
     let share = |pair: &[u64]| {

@@ -42,11 +42,11 @@ pub async fn list(app: web::Data<App>, caller: Caller, page: Page) -> Reply {
 pub async fn get(app: web::Data<App>, caller: Caller, page: Page, id: web::Path<String>) -> Reply {
     let RunDetail { summary: run, contents } = get_run(caller, app.clone(), id).await?.0;
     let hold = findings::of_hold(&app.engine.status()).filter(|_| run.state == RunState::Pending);
-    let standing = match contents.wakes_at {
+    let progress = match contents.wakes_at {
         Some(wake) => Tone::Busy.says("This run is waiting").at("it wakes", wake),
         None => findings::of_run("This run", &run, page.clock.0),
     };
-    let findings = hold.into_iter().chain([standing]).collect();
+    let findings = hold.into_iter().chain([progress]).collect();
     show(&RunPage { page, findings, run, contents })
 }
 

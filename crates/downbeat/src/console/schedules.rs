@@ -5,10 +5,8 @@ use std::sync::Arc;
 use actix_web::web;
 use askama::Template;
 use downbeat_core::run::RunState;
-use downbeat_core::run_id::RunId;
 use downbeat_core::schedule::{Catchup, Overlap, Revision, Timer};
-use downbeat_engine::store::Refusal;
-use downbeat_engine::store::query::{AuditEntry, RunFilter, ScheduleFilter};
+use downbeat_engine::{AuditEntry, Found, ScheduleActivity, ScheduleActivityQuery, ScheduleFilter};
 
 use super::findings::{self, Finding, Tone};
 use super::page::{Page, Reply, go_to, link, schedule_path, show};
@@ -16,9 +14,7 @@ use super::upcoming::{SLOTS_SHOWN, Upcoming};
 use super::words::{self, counted, length};
 use super::{diagnosis, times};
 use crate::access::Caller;
-use crate::api::request::Query;
-use crate::api::timetable::preview_schedule;
-use crate::api::views::{Correlation, List, PreviewQuery, RunView, ScheduleDetail, ScheduleStatus, ScheduleView};
+use crate::api::views::{Correlation, List, RunView, ScheduleDetail, ScheduleStatus, ScheduleView};
 use crate::app::App;
 
 const PAGE_SIZE: usize = 50;
@@ -54,15 +50,11 @@ struct SchedulePage {
 /// Goes to the run or schedule that the text names exactly, or else searches the schedules' names.
 pub async fn find(app: web::Data<App>, caller: Caller, page: Page) -> Reply {
     let text = page.asked("q").trim().to_owned();
-    let path = app.engine.read(move |reader| {
-        let run = text.parse::<RunId>().ok().map(|id| reader.run(id)).transpose()?.flatten();
-        Ok(match run {
-            Some(stored) => format!("/runs/{}", stored.run.id),
-            None if caller.scope.covers(&text) && reader.schedule(&text)?.is_some() => schedule_path(&text),
-            None => link("/schedules", [("q", &*text)]),
-        })
-    });
-    go_to(path.await?)
+    go_to(match app.engine.find(text.clone(), caller.scope).await? {
+        Some(Found::Run(id)) => format!("/runs/{id}"),
+        Some(Found::Schedule) => schedule_path(&text),
+        None => link("/schedules", [("q", &*text)]),
+    })
 }
 
 pub async fn list(app: web::Data<App>, caller: Caller, page: Page) -> Reply {
@@ -75,51 +67,47 @@ pub async fn list(app: web::Data<App>, caller: Caller, page: Page) -> Reply {
         scope: caller.scope,
     };
     let after = page.asked("cursor").to_owned();
-    let found = app.engine.read(move |reader| Ok(reader.schedules(&filter, &after, PAGE_SIZE)?)).await?;
-    let list =
-        List::of(found, |listed| ((&listed).into(), listed.stored.standing.overdue_slot(page.clock.0).is_some()));
+    let found = app.engine.schedules(filter, after, PAGE_SIZE).await?;
+    let list = List::of(found, |listed| ((&listed).into(), listed.stored.current.overdue_slot(page.clock.0).is_some()));
     show(&Schedules { page, list })
 }
 
 pub async fn get(app: web::Data<App>, caller: Caller, page: Page, name: web::Path<String>) -> Reply {
     caller.check(&name)?;
-    let preview = Query(PreviewQuery { from: None, count: Some(SLOTS_SHOWN) });
-    let slots = preview_schedule(caller.clone(), app.clone(), name.clone().into(), preview).await?.0.slots;
     let (status, now) = (app.engine.status(), page.clock.0);
     let minute = page.given("at").map(|at| times::minute("at", &at, page.asked("zone"))).transpose()?;
     let backfilled: Option<u64> = page.parsed("backfilled")?;
-    let found = app.engine.read(move |reader| {
-        let listed = reader.listed_schedule(&name)?.ok_or_else(|| Refusal::no_schedule(&name))?;
-        let (stored, filter) =
-            (listed.stored.clone(), RunFilter { schedule: Some(name.clone()), ..RunFilter::default() });
-        let (detail, revision) = (ScheduleDetail::from(listed), stored.standing.revision.clone());
-        let runs: Vec<_> = reader.runs(&filter, None, RUNS_IN_STRIP)?.items.iter().map(RunView::from).collect();
-        let mut changes = reader.audit(Some(&name), &caller.scope, None, CHANGES_READ)?.items;
+    let query = ScheduleActivityQuery {
+        name: name.into_inner(),
+        scope: caller.scope,
+        now,
+        period: minute.clone(),
+        most_slots: SLOTS_SHOWN,
+        most_runs: RUNS_IN_STRIP,
+        most_changes: CHANGES_READ,
+        most_waiting: WAITING_LISTED,
+    };
+    let ScheduleActivity { listed, slots, runs, mut changes, waiting, records } =
+        app.engine.schedule_activity(query).await?;
+    let found = web::block(move || {
+        let stored = listed.stored.clone();
+        let (detail, revision) = (ScheduleDetail::from(listed), stored.current.revision.clone());
+        let runs: Vec<_> = runs.iter().map(RunView::from).collect();
 
         let mut findings = Vec::from_iter(backfilled.map(backfill_notice));
         findings.extend(findings::of_hold(&status));
         findings
             .extend(detail.warnings.iter().map(|key| Tone::Warn.says("A setting is ignored").because(key.to_string())));
-        findings.extend(diagnosis::of_schedule(&stored.standing, &detail.summary, &runs, &changes, now));
+        findings.extend(diagnosis::of_schedule(&stored.current, &detail.summary, &runs, &changes, now));
         let mut explanation = Vec::new();
-        if let Some(minute) = minute {
-            let records = reader.slot_records(revision.key, minute.clone())?;
+        if let Some((minute, records)) = minute.zip(records) {
             explanation = diagnosis::of_minute(&stored, minute, &records, &changes, now);
         }
         changes.truncate(CHANGES_LISTED);
 
-        let schedule = &revision.schedule;
-        let waiting = match schedule.on {
-            Some(_) => reader
-                .waiting_page(Some(&name), &caller.scope, None, WAITING_LISTED)?
-                .items
-                .into_iter()
-                .map(Correlation::from)
-                .collect(),
-            None => Vec::new(),
-        };
-        let next = Upcoming::new(schedule, slots);
-        Ok(SchedulePage { page, detail, revision, findings, explanation, next, runs, waiting, changes })
+        let waiting = waiting.into_iter().map(Correlation::from).collect();
+        let next = Upcoming::new(&revision.schedule, slots);
+        SchedulePage { page, detail, revision, findings, explanation, next, runs, waiting, changes }
     });
     show(&found.await?)
 }

@@ -1,4 +1,4 @@
-//! Signs of life for slow commands. They draw only on a terminal, and vanish when dropped.
+//! Progress indicators for slow commands. They draw only on a terminal, and vanish when dropped.
 
 use std::time::Duration;
 

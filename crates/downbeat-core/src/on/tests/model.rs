@@ -166,7 +166,7 @@ impl Model {
 fn offer(pool: &mut Pool, sent: &Sent, out: &mut Vec<Outcome>) -> bool {
     let event = sent.event();
     let hit = hit(pool.trigger(), &event);
-    hit.map(|hit| pool.offer(sent.id, Time::from_millis(sent.at), hit, &event, out)).is_some()
+    hit.map(|hit| pool.offer(sent.id, Time::from_millis(sent.at), hit, event.json(), out)).is_some()
 }
 
 #[test]

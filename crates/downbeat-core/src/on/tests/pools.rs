@@ -14,7 +14,7 @@ fn play(on: Value, options: Value, script: &str) -> String {
             pool.advance(now, &mut out);
         } else {
             let event = event(json!({"type": kind, "data": {"k": rest}}));
-            pool.offer(ids.next().unwrap(), now, hit(&trigger, &event).unwrap(), &event, &mut out);
+            pool.offer(ids.next().unwrap(), now, hit(&trigger, &event).unwrap(), event.json(), &mut out);
         }
     }
     let show = |outcome: &Outcome| match outcome {

@@ -5,35 +5,38 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use downbeat_core::event::Event;
-use downbeat_core::run::{Run, storable_reason};
+use downbeat_core::run::{Run, Transition, storable_reason};
 use downbeat_core::schedule::Revision;
 use downbeat_core::{Time, own_event};
-use downbeat_runner::{Checkpoint, Host, Interrupted, NoReply, Request, Response, Secret, Step, WorkflowError};
-use downbeat_store::StoredRun;
-use downbeat_store::ledger::Report;
+use downbeat_runner::{
+    Checkpoint, Ending, Host, Interrupted, NoReply, Program, Request, Response, Secret, Start, Step, WorkflowError,
+    host_and_port,
+};
+use downbeat_scheduler::Report;
 use parking_lot::Mutex;
 
 use super::as_json;
-use crate::courier::Health;
-use crate::targets::{Failure, Targets};
+use crate::targets::{CallLimits, Failure, Target, Targets};
 
 /// A workflow that ends sooner than this is written once.
 const SHOWN_AS_RUNNING_AFTER: Duration = Duration::from_millis(500);
 const REST: Duration = Duration::from_millis(250);
 
 pub struct RunHost<'a> {
-    pub targets: &'a Targets,
-    pub revision: &'a Arc<Revision>,
+    targets: &'a Targets,
+    target: &'a dyn Target,
+    calls: &'a dyn CallLimits,
+    revision: &'a Arc<Revision>,
     /// As of the last checkpoint.
-    pub run: Mutex<Run>,
+    run: Mutex<Run>,
     /// Held while progress is stored. True while the store has yet to hear that the run has started.
-    pub storing: tokio::sync::Mutex<bool>,
+    storing: tokio::sync::Mutex<bool>,
     /// Why the run fails, and the checkpoint that was not stored, once Kafka has refused one of its events.
-    pub refused: Mutex<Option<(String, Checkpoint)>>,
+    refused: Mutex<Option<(String, Checkpoint)>>,
     /// When the wait of each call that is out ends.
-    pub calls_out: Mutex<Vec<Time>>,
+    calls_out: Mutex<Vec<Time>>,
     /// The node is leaving, and keeps the run only until the calls that are out are over.
-    pub is_passed_on: AtomicBool,
+    is_passed_on: AtomicBool,
 }
 
 /// Lists a call as out until it is dropped.
@@ -58,17 +61,66 @@ impl Drop for CallOut<'_> {
     }
 }
 
-impl RunHost<'_> {
+impl<'a> RunHost<'a> {
+    /// `is_new` says that the store has yet to hear that the run has started.
+    pub fn new(
+        targets: &'a Targets,
+        target: &'a dyn Target,
+        calls: &'a dyn CallLimits,
+        revision: &'a Arc<Revision>,
+        run: Run,
+        is_new: bool,
+    ) -> RunHost<'a> {
+        RunHost {
+            targets,
+            target,
+            calls,
+            revision,
+            run: Mutex::new(run),
+            storing: is_new.into(),
+            refused: Mutex::default(),
+            calls_out: Mutex::default(),
+            is_passed_on: AtomicBool::default(),
+        }
+    }
+
+    pub fn into_run(self) -> Run {
+        self.run.into_inner()
+    }
+
+    /// Runs the workflow until it ends or waits. Also says why the run fails, if Kafka refused one of its events.
+    pub async fn execute(&self, program: &Program, start: Start) -> (Ending, Option<String>) {
+        let running = async {
+            let ending = downbeat_runner::run(program, start, self).await;
+            let emits: &[String] = match &ending {
+                Ending::Completed { emits, .. } | Ending::Faulted { emits, .. } => emits,
+                Ending::Waiting { checkpoint, .. } => &checkpoint.emits,
+                Ending::Interrupted => &[],
+            };
+            let published = self.publish(emits).await;
+            *self.storing.lock().await = false;
+            match self.refused.lock().take() {
+                Some((reason, checkpoint)) => (Ending::Waiting { until: self.now(), checkpoint }, Some(reason)),
+                None => (ending, published.err()),
+            }
+        };
+        tokio::select! {
+            biased;
+            ending = running => ending,
+            Interrupted = self.show_as_running() => (Ending::Interrupted, None),
+        }
+    }
+
     /// When the last wait of the calls that are out ends, if there are any.
     pub fn waits_end(&self) -> Option<Time> {
         self.calls_out.lock().iter().copied().max()
     }
 
     /// Keeps a run that is slow to reach its first checkpoint from looking pending. Returns only if the run is lost.
-    pub async fn show_as_running(&self) -> Interrupted {
+    async fn show_as_running(&self) -> Interrupted {
         tokio::time::sleep(SHOWN_AS_RUNNING_AFTER).await;
         let mut is_new = self.storing.lock().await;
-        // After a handover the report would have the next holder repeat the call that is out.
+        // After a handover the report would have the next owner repeat the call that is out.
         let is_held = self.targets.node.may_send() && !self.targets.node.leaving.load(SeqCst);
         if std::mem::take(&mut *is_new) && is_held && self.store(None, &[], Vec::new()).await.is_err() {
             return Interrupted;
@@ -85,7 +137,7 @@ impl RunHost<'_> {
         let copy = has_calls_out.then(|| run.clone());
         let report =
             Report { steps: as_json(steps), emits, continuing: true, ..Report::new(run, self.revision.clone()) };
-        if !self.targets.node.mailbox.checkpoint(report).await.unwrap_or(false) {
+        if !self.targets.node.dispatcher.checkpoint(report).await.unwrap_or(false) {
             match copy {
                 Some(run) if self.targets.node.leaving.load(SeqCst) && self.was_stored(&run).await => {
                     self.is_passed_on.store(true, SeqCst)
@@ -99,16 +151,14 @@ impl RunHost<'_> {
 
     /// Tells a checkpoint that was stored, by a node that then passes the run on, from one that was refused.
     async fn was_stored(&self, run: &Run) -> bool {
-        let number = run.id.number;
-        let found = self.targets.node.read(move |reader| reader.runs_by_number([number])).await;
-        found.unwrap_or_default().pop().is_some_and(|StoredRun { run: stored, .. }| {
-            (stored.version, stored.due_at) == (run.version + 1, run.due_at) && stored.sender().is_some()
+        self.targets.read_unfinished(run.id.number).await.is_ok_and(|stored| {
+            (stored.run.version, stored.run.due_at) == (run.version + 1, run.due_at) && stored.run.sender().is_some()
         })
     }
 
     /// Sends emitted events to the topic for them, if there is one, before the checkpoint that would stop them being
     /// emitted again. While Kafka is away the run waits here. The error names the first event that it will never take.
-    pub async fn publish(&self, emits: &[String]) -> Result<(), String> {
+    async fn publish(&self, emits: &[String]) -> Result<(), String> {
         let Some(topic) = self.targets.node.settings.kafka.as_ref().and_then(|kafka| kafka.emit_topic.as_deref())
         else {
             return Ok(());
@@ -146,14 +196,14 @@ impl Host for RunHost<'_> {
     }
 
     async fn http(&self, mut request: Request) -> Result<Response, NoReply> {
-        let Targets { node, outbound, turnstiles, .. } = self.targets;
+        let Targets { node, outbound, .. } = self.targets;
         let url =
             request.url.parse().map_err(|error| NoReply::Lasting(format!("the endpoint is not a URL: {error}")))?;
         outbound.check(&url).map_err(|forbidden| NoReply::Lasting(forbidden.to_string()))?;
-        let turn = turnstiles.pass(&url, &node.settings).await;
+        let permit = self.calls.acquire(host_and_port(&url), self.revision.key).await;
         if self.is_passed_on.load(SeqCst) {
             // The next node makes this call.
-            drop(turn);
+            drop(permit);
             return std::future::pending().await;
         }
         while !node.may_send() {
@@ -178,9 +228,8 @@ impl Host for RunHost<'_> {
         call.attempts = attempt - 1;
         // The run's deadline ends the wait by itself, and must not bring the next attempt forward.
         call.detail_mut().released_at = Some(Time::MAX);
-        let mut failure = Failure::passing(error, Health::Unknown);
-        failure.retry = Some(asked);
-        self.targets.conclude(&mut call, &self.revision.schedule, now, Err(failure), |_, ()| {});
+        let failed = Transition::Failed { reason: error.to_string(), retry: Some(asked), may_have_started: false };
+        self.targets.apply(self.target, &mut call, &self.revision.schedule, failed);
         run.detail_mut().failures = std::mem::take(&mut call.detail_mut().failures);
         call.due_at.unwrap_or(now)
     }

@@ -2,30 +2,26 @@
 
 mod connections;
 mod host;
-mod turnstiles;
 
 use std::pin::pin;
 use std::sync::Arc;
 
-use downbeat_core::Time;
+use downbeat_core::Invalid;
 use downbeat_core::definition::{self, Dialect, dialect_of};
 use downbeat_core::key::RevisionId;
-use downbeat_core::run::{Run, RunState, SCHEDULE_DELETED, storable_reason};
+use downbeat_core::run::{Run, RunState, SCHEDULE_DELETED, Transition};
 use downbeat_core::schedule::{Retry, Revision};
 use downbeat_core::start::Start;
-use downbeat_runner::{Checkpoint, Ending, Interrupted, Program, Step};
-use downbeat_store::ledger::Report;
-use downbeat_store::{Refusal, StoredRun};
+use downbeat_runner::{Checkpoint, Ending, Program, Step};
+use downbeat_store::Refusal;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
 pub use self::connections::Connections;
 use self::host::RunHost;
-pub use self::turnstiles::Turnstiles;
-use super::{Attended, Failure, Targets, keep_output};
-use crate::check::compile;
-use crate::courier::Health;
+use super::{Attempt, Health, NoReport, Outcome, Sending, Target, Targets};
+use crate::settings::Settings;
 
 const MOST_PROGRAMS: usize = 4096;
 
@@ -39,29 +35,53 @@ struct Document {
     retry: Retry,
 }
 
-impl Targets {
-    pub(super) async fn run_workflow(&self, report: &mut Report, name: &str, inherited: bool) -> Attended {
-        let (revision, now) = (report.revision.clone(), self.node.clock.now());
-        let (schedule, run) = (&revision.schedule, &mut report.run);
-        let started_at = run.started_at.unwrap_or(now);
-        let ready = match self.document(&revision, run, name).await {
-            Err(Refusal::Store(_)) => return Attended::StoreAway,
+/// Runs the document of this name.
+pub struct Workflow<'a>(pub &'a str);
+
+impl Target for Workflow<'_> {
+    fn kind(&self) -> &'static str {
+        "workflow"
+    }
+
+    fn default_concurrency(&self, _: &Settings) -> usize {
+        256
+    }
+
+    fn computes(&self) -> bool {
+        true
+    }
+
+    fn start<'a>(&'a self, attempt: &'a mut Attempt<'_>) -> Sending<'a> {
+        Box::pin(async move { Ok(Outcome(self.run(attempt).await?, Health::Unknown)) })
+    }
+
+    fn follow<'a>(&'a self, attempt: &'a mut Attempt<'_>) -> Sending<'a> {
+        self.start(attempt)
+    }
+}
+
+impl Workflow<'_> {
+    async fn run(&self, attempt: &mut Attempt<'_>) -> Result<Transition, NoReport> {
+        let Attempt { targets, schedule, inherited, began, calls, .. } = *attempt;
+        let report = &mut *attempt.report;
+        let (revision, run) = (report.revision.clone(), &mut report.run);
+        let started_at = run.started_at.unwrap_or(began);
+        let ready = match targets.document(&revision, run, self.0).await {
+            Err(Refusal::Store(_)) => return Err(NoReport::TryAgain),
             Err(refusal) => Err(refusal.to_string()),
             Ok(document) => Start { schedule, run, sent_at: started_at }.input().map(|input| (document, input)),
         };
         let (document, input) = match ready {
             Ok(ready) => ready,
-            Err(reason) => {
-                return Attended::Report(self.conclude(run, schedule, now, Err(Failure::lasting(reason)), |_, ()| {}));
-            }
+            Err(reason) => return Ok(Transition::Failed { reason, retry: None, may_have_started: false }),
         };
         let retry = if schedule.policies.retry.is_explicit { schedule.policies.retry } else { document.retry };
-        if !run.go_on_after_cut_off(schedule, retry, now) {
-            return Attended::Report(Health::Unknown);
+        if let Some(ending) = run.after_cut_off(schedule, retry) {
+            return Ok(ending);
         }
         let is_new = run.state == RunState::Pending;
         if is_new {
-            self.conclude(run, schedule, now, Ok(()), |_, ()| {});
+            targets.apply(self, run, schedule, Transition::Began { at: began });
         }
         let (policies, state) = (&schedule.policies, run.detail_mut().checkpoint.take());
         let start = downbeat_runner::Start {
@@ -77,110 +97,64 @@ impl Targets {
             held: run.detail_mut().held.take(),
         };
         run.events = None;
-        let host = RunHost {
-            targets: self,
-            revision: &revision,
-            run: Mutex::new(run.clone()),
-            storing: is_new.into(),
-            refused: Mutex::default(),
-            calls_out: Mutex::default(),
-            is_passed_on: Default::default(),
-        };
-        let running = async {
-            let ending = downbeat_runner::run(&document.program, start, &host).await;
-            let emits: &[String] = match &ending {
-                Ending::Completed { emits, .. } | Ending::Faulted { emits, .. } => emits,
-                Ending::Waiting { checkpoint, .. } => &checkpoint.emits,
-                Ending::Interrupted => &[],
-            };
-            let published = host.publish(emits).await;
-            *host.storing.lock().await = false;
-            (ending, published.err())
-        };
-        let running = async {
-            tokio::select! {
-                biased;
-                ending = running => ending,
-                Interrupted = host.show_as_running() => (Ending::Interrupted, None),
-            }
-        };
+        let host = RunHost::new(targets, self, calls, &revision, run.clone(), is_new);
         let ending = {
             // Pinned here so that the calls are still out when their waits are read.
-            let running = pin!(tokio::time::timeout(run.deadline(policies).since(now), running));
+            let time_left = run.deadline(policies).since(began);
+            let running = pin!(tokio::time::timeout(time_left, host.execute(&document.program, start)));
             tokio::select! {
                 biased;
                 ending = running => Ok(ending.map_err(|_| host.waits_end())),
-                () = self.node.cut_off() => Err(host.waits_end()),
+                () = targets.node.cut_off() => Err(host.waits_end()),
             }
         };
-        let ending = match ending {
-            Ok(ending) => ending,
-            Err(waits_end) => return self.put_back(report, waits_end).await,
-        };
-        *run = host.run.lock().clone();
-        let now = self.node.clock.now();
-        let (ending, mut refusal) = match ending {
-            Ok(ending) => ending,
-            Err(waits_end) => {
-                run.expire(policies, now.max(run.deadline(policies)));
-                if waits_end.is_some() {
-                    run.note_abandoned_call();
-                }
-                return Attended::Report(Health::Unknown);
+        *run = host.into_run();
+        let (ending, refusal) = match ending {
+            Ok(Ok(ending)) => ending,
+            Ok(Err(waits_end)) => return Ok(Transition::Stopped { in_call: waits_end.is_some() }),
+            Err(None) => return Err(NoReport::Overtaken),
+            Err(Some(waits_end)) => {
+                // It resumes from its stored checkpoint.
+                let stored = targets.read_unfinished(run.id.number).await?.run;
+                let cut_off = std::mem::replace(run, stored);
+                run.attempts = run.attempts.max(cut_off.attempts);
+                run.detail_mut().program = cut_off.detail().and_then(|detail| detail.program);
+                return Ok(Transition::CutOff { started_at, waits_end });
             }
         };
-        let (steps, emits) = match ending {
-            Ending::Interrupted => {
-                let Some((reason, checkpoint)) = host.refused.lock().take() else { return Attended::Overtaken };
-                refusal = Some(reason);
-                (checkpoint.steps, checkpoint.emits)
+        let failed = |reason, output| Transition::Ended { state: RunState::Failed, reason: Some(reason), output };
+        let (transition, steps, emits) = match (ending, refusal) {
+            (Ending::Interrupted, _) => return Err(NoReport::Overtaken),
+            (Ending::Completed { output, steps, emits }, None) => {
+                (Transition::Ended { state: RunState::Succeeded, reason: None, output: Some(output) }, steps, emits)
             }
-            Ending::Completed { output, steps, emits } => {
-                keep_output(run, Some(output));
-                run.end(RunState::Succeeded, None, now);
-                (steps, emits)
+            (Ending::Completed { output, steps, emits }, Some(refusal)) => {
+                (failed(refusal, Some(output)), steps, emits)
             }
-            Ending::Faulted { error, steps, emits } => {
-                run.end(RunState::Failed, Some(&error.to_string()), now);
-                (steps, emits)
+            (Ending::Faulted { error, steps, emits }, refusal) => {
+                (failed(refusal.unwrap_or_else(|| error.to_string()), None), steps, emits)
             }
-            Ending::Waiting { until, checkpoint: Checkpoint { state, steps, emits, reason } } => {
-                run.detail_mut().checkpoint = Some(state);
-                run.reason = reason.as_deref().map(storable_reason);
-                run.wait_until(until, policies);
+            (Ending::Waiting { until, checkpoint: Checkpoint { state, steps, emits, reason } }, None) => {
+                // A reason says that it waits to try a call again, which a deleted schedule must not do.
                 let key = run.schedule;
-                if reason.is_some() && self.node.read(move |reader| reader.was_deleted(key)).await.unwrap_or(false) {
-                    run.end(RunState::Cancelled, Some(SCHEDULE_DELETED), now);
+                if reason.is_some() && targets.node.read(move |reader| reader.was_deleted(key)).await.unwrap_or(false) {
+                    let reason = Some(SCHEDULE_DELETED.into());
+                    (Transition::Ended { state: RunState::Cancelled, reason, output: None }, steps, emits)
+                } else {
+                    (Transition::InProgress { wake: until, checkpoint: Some(state), reason }, steps, emits)
                 }
-                (steps, emits)
+            }
+            (Ending::Waiting { checkpoint, .. }, Some(refusal)) => {
+                (failed(refusal, None), checkpoint.steps, checkpoint.emits)
             }
         };
-        if let Some(reason) = refusal {
-            run.end(RunState::Failed, Some(&reason), now);
-        }
         report.steps = as_json(&steps);
         report.emits = emits;
-        Attended::Report(Health::Unknown)
+        Ok(transition)
     }
+}
 
-    /// A shutdown has cut the workflow off. It goes back to its stored checkpoint, and its calls get time to end.
-    async fn put_back(&self, report: &mut Report, waits_end: Option<Time>) -> Attended {
-        let Some(waits_end) = waits_end else { return Attended::Overtaken };
-        let number = report.run.id.number;
-        let Ok(mut found) = self.node.read(move |reader| reader.runs_by_number([number])).await else {
-            return Attended::StoreAway;
-        };
-        let Some(StoredRun { mut run, revision }) = found.pop().filter(|stored| !stored.run.state.has_ended()) else {
-            return Attended::Overtaken;
-        };
-        let now = self.node.clock.now();
-        run.attempts = run.attempts.max(report.run.attempts);
-        run.detail_mut().program = report.run.detail().and_then(|detail| detail.program);
-        run.wait_out_call(report.run.started_at.unwrap_or(now), waits_end, &revision.schedule, now);
-        *report = Report::new(run, revision);
-        Attended::Report(Health::Unknown)
-    }
-
+impl Targets {
     /// A run keeps the revision of the document that it began with.
     async fn document(&self, revision: &Revision, run: &mut Run, name: &str) -> Result<Arc<Document>, Refusal> {
         let id = match run.detail().and_then(|detail| detail.program) {
@@ -206,6 +180,10 @@ impl Targets {
         programs.insert(id, document.clone());
         Ok(document)
     }
+}
+
+pub fn compile(json: &str) -> Result<Program, Vec<Invalid>> {
+    Program::compile(&serde_json::from_str(json).map_err(|error| vec![Invalid::new(error.to_string())])?)
 }
 
 fn no_document(name: &str) -> Refusal {

@@ -47,7 +47,7 @@ const NO_TIME_LIMITS: &str = "SELECT set_config(name, '0', true) FROM pg_setting
 /// A small write whose result nobody reads goes out with the next statement, which saves its round trip.
 const MOST_DEFERRED: usize = 16;
 const LARGEST_DEFERRED: usize = 256 << 10;
-const MAINTENANCE_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const MAINTENANCE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 type Reply<T> = Result<T, tokio_postgres::Error>;
 
@@ -57,7 +57,7 @@ pub struct Postgres {
     /// What ties each transaction to the store's schema.
     binding: String,
     /// How long a silent server is waited for.
-    patience: Duration,
+    timeout: Duration,
     transaction: Option<Purpose>,
     deferred: Vec<Statement<'static>>,
     session: Option<Session>,
@@ -76,12 +76,12 @@ impl Drop for Session {
 }
 
 impl Postgres {
-    pub fn new(server: Server, patience: Duration) -> Postgres {
+    pub fn new(server: Server, timeout: Duration) -> Postgres {
         let bind = |schema: &Schema| {
             format!("{}; SELECT pg_advisory_xact_lock_shared({})", schema.enter(), schema.transaction_lock())
         };
         let binding = server.schema.as_ref().map(bind).unwrap_or_default();
-        Postgres { server, binding, patience, transaction: None, deferred: Vec::new(), session: None }
+        Postgres { server, binding, timeout, transaction: None, deferred: Vec::new(), session: None }
     }
 
     fn connect(&self) -> Result<Session> {
@@ -90,9 +90,9 @@ impl Postgres {
         let mut config = self.server.config.clone();
         // A host that is gone must leave time for the next.
         if let (hosts @ 2.., None) = (config.get_hosts().len(), config.get_connect_timeout()) {
-            config.connect_timeout(self.patience / hosts as u32);
+            config.connect_timeout(self.timeout / hosts as u32);
         }
-        let (client, connection) = wait(&runtime, self.patience, config.connect(self.server.tls.clone()))?;
+        let (client, connection) = wait(&runtime, self.timeout, config.connect(self.server.tls.clone()))?;
         runtime.spawn(connection);
         Ok(Session { client, runtime: Some(runtime) })
     }
@@ -116,12 +116,12 @@ impl Postgres {
         let Some(Session { client, runtime: Some(runtime) }) = &self.session else {
             return Err(StoreError::Unavailable("the connection broke during a transaction".into()));
         };
-        let patience = if self.transaction.is_none_or(|purpose| purpose == Purpose::Write) {
-            self.patience
+        let timeout = if self.transaction.is_none_or(|purpose| purpose == Purpose::Write) {
+            self.timeout
         } else {
-            MAINTENANCE_PATIENCE
+            MAINTENANCE_TIMEOUT
         };
-        let result = wait(runtime, patience, request(client));
+        let result = wait(runtime, timeout, request(client));
         if matches!(result, Err(StoreError::Unavailable(_))) {
             self.session = None;
         }
@@ -131,10 +131,25 @@ impl Postgres {
     /// Runs statements in one round trip, and returns the last row.
     fn last_row(&mut self, sql: &str) -> Result<Option<SimpleQueryRow>> {
         let replies = self.after_deferred(async |client| client.simple_query(sql).await)?;
-        Ok(replies.into_iter().rev().find_map(|reply| match reply {
-            SimpleQueryMessage::Row(row) => Some(row),
-            _ => None,
-        }))
+        Ok(last_of(replies))
+    }
+
+    /// The statements that open a transaction.
+    fn opening(&self, purpose: Purpose) -> String {
+        let (settings, format) =
+            if purpose == Purpose::Write { (WRITE_SETTINGS, FORMAT) } else { (NO_TIME_LIMITS, "NULL") };
+        let isolation = if purpose == Purpose::Snapshot { "REPEATABLE READ READ ONLY" } else { "READ COMMITTED" };
+        format!("BEGIN ISOLATION LEVEL {isolation}; {settings}; {}; {CLOCK}, {format}, {DURABLE}", self.binding)
+    }
+
+    /// `row` is the last that [`Postgres::opening`] gave.
+    fn opened(&mut self, purpose: Purpose, row: Option<SimpleQueryRow>) -> Result<Time> {
+        self.transaction = Some(purpose);
+        if let Some(version) = row.as_ref().and_then(|row| row.get(1)?.parse().ok()) {
+            // To a client this node is unavailable, and one of the newer release will serve it.
+            migrations::known(version).map_err(|newer| StoreError::Unavailable(newer.to_string()))?;
+        }
+        time_in(row.as_ref())
     }
 
     /// Sends a statement with a transaction of its own around it, which names the schema, all in one round trip.
@@ -149,12 +164,15 @@ impl Postgres {
 
     /// Sends `request` behind the statements that were put off, without waiting for their replies in between.
     /// If one of those fails, so does the transaction, and its error is the one given.
-    fn after_deferred<T>(&mut self, request: impl AsyncFn(&Client) -> Reply<T>) -> Result<T> {
-        let deferred = std::mem::take(&mut self.deferred);
-        self.call(async |client| {
+    /// The error is not in doubt if the server refused a deferred statement, since even a COMMIT then rolls back.
+    fn after_deferred<T>(&mut self, request: impl AsyncFn(&Client) -> Reply<T>) -> Result<T, FailedCommit> {
+        let (deferred, was_refused) = (std::mem::take(&mut self.deferred), std::cell::Cell::new(false));
+        let result = self.call(async |client| {
             let (earlier, reply) = behind(client, &deferred, request(client)).await;
+            was_refused.set(earlier.as_ref().is_err_and(|error| error.as_db_error().is_some()));
             earlier.and(reply)
-        })
+        });
+        result.map_err(|error| FailedCommit { error, in_doubt: !was_refused.get() })
     }
 
     fn query(&mut self, statement: Statement, each: Option<EachRow>) -> Result<()> {
@@ -166,7 +184,7 @@ impl Postgres {
             Some(_) => self.after_deferred(async |client| statement.send(client).await)?,
             None => self.alone(&statement)?,
         };
-        each.map_or(Ok(()), |each| rows.iter().try_for_each(|row| each(&mut Row::new(&|index| cell(row, index)))))
+        each.map_or(Ok(()), |each| read_rows(&rows, each))
     }
 
     fn has_room_for(&self, statement: &Statement) -> bool {
@@ -184,34 +202,28 @@ impl Driver for Postgres {
     }
 
     fn begin(&mut self, purpose: Purpose) -> Result<Time> {
-        let (settings, format) =
-            if purpose == Purpose::Write { (WRITE_SETTINGS, FORMAT) } else { (NO_TIME_LIMITS, "NULL") };
-        let isolation = if purpose == Purpose::Snapshot { "REPEATABLE READ READ ONLY" } else { "READ COMMITTED" };
-        let begin = format!("BEGIN ISOLATION LEVEL {isolation}; {settings}; {}", self.binding);
-        let row = self.last_row(&format!("{begin}; {CLOCK}, {format}, {DURABLE}"))?;
-        self.transaction = Some(purpose);
-        if let Some(version) = row.as_ref().and_then(|row| row.get(1)?.parse().ok()) {
-            // To a client this node is unavailable, and one of the newer release will serve it.
-            migrations::known(version).map_err(|newer| StoreError::Unavailable(newer.to_string()))?;
-        }
-        time_in(row.as_ref())
+        let row = self.last_row(&self.opening(purpose))?;
+        self.opened(purpose, row)
+    }
+
+    fn begin_with(&mut self, sql: &str, params: &[Param], each: EachRow) -> Result<Time> {
+        let (opening, statement) = (self.opening(Purpose::Write), Statement::single(sql, params));
+        let (replies, rows) = self.call(async |client| {
+            let (replies, rows) = join(client.simple_query(&opening), statement.send(client)).await;
+            Ok((replies?, rows))
+        })?;
+        let now = self.opened(Purpose::Write, last_of(replies))?;
+        read_rows(&rows?, each).map(|()| now)
     }
 
     fn script(&mut self, sql: &str) -> Result<()> {
-        self.after_deferred(async |client| client.batch_execute(sql).await)
+        Ok(self.after_deferred(async |client| client.batch_execute(sql).await)?)
     }
 
     fn commit(&mut self) -> Result<(), FailedCommit> {
-        let was_refused = std::cell::Cell::new(false);
-        let deferred = std::mem::take(&mut self.deferred);
-        let result = self.call(async |client| {
-            let (earlier, commit) = behind(client, &deferred, client.batch_execute("COMMIT")).await;
-            // After a statement that the server refused, COMMIT rolls back.
-            was_refused.set(earlier.as_ref().is_err_and(|error| error.as_db_error().is_some()));
-            earlier.and(commit)
-        });
+        let result = self.after_deferred(async |client| client.batch_execute("COMMIT").await);
         self.transaction = None;
-        result.map_err(|error| FailedCommit { error, in_doubt: !was_refused.get() })
+        result
     }
 
     fn roll_back(&mut self) {
@@ -240,6 +252,17 @@ async fn behind<T>(client: &Client, earlier: &[Statement<'_>], last: impl Future
     (earlier.into_iter().try_for_each(|reply| reply.map(drop)), last)
 }
 
+fn last_of(replies: Vec<SimpleQueryMessage>) -> Option<SimpleQueryRow> {
+    replies.into_iter().rev().find_map(|reply| match reply {
+        SimpleQueryMessage::Row(row) => Some(row),
+        _ => None,
+    })
+}
+
+fn read_rows(rows: &[tokio_postgres::Row], each: EachRow) -> Result<()> {
+    rows.iter().try_for_each(|row| each(&mut Row::new(&|index| cell(row, index))))
+}
+
 /// For a row that begins with the [`CLOCK`].
 fn time_in(row: Option<&SimpleQueryRow>) -> Result<Time> {
     let millis = row.and_then(|row| row.get(0)?.parse().ok());
@@ -258,9 +281,9 @@ fn cell(row: &tokio_postgres::Row, index: usize) -> Result<Cell<'_>> {
     Ok(cell.unwrap_or(Cell::Null))
 }
 
-fn wait<T>(runtime: &Runtime, patience: Duration, reply: impl Future<Output = Reply<T>>) -> Result<T> {
-    let reply = runtime.block_on(async { tokio::time::timeout(patience, reply).await });
-    Ok(reply.map_err(|_| StoreError::Unavailable(format!("PostgreSQL did not answer within {patience:?}")))??)
+fn wait<T>(runtime: &Runtime, timeout: Duration, reply: impl Future<Output = Reply<T>>) -> Result<T> {
+    let reply = runtime.block_on(async { tokio::time::timeout(timeout, reply).await });
+    Ok(reply.map_err(|_| StoreError::Unavailable(format!("PostgreSQL did not answer within {timeout:?}")))??)
 }
 
 fn in_full(error: &tokio_postgres::Error) -> String {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, Row};
 
-use super::BUSY_PATIENCE;
+use super::BUSY_TIMEOUT;
 use crate::error::Result;
 
 /// A commit stops to empty the log only on a node that has had no pause in which to do so.
@@ -15,7 +15,7 @@ const PAGES_WORTH_EMPTYING: i64 = 2000;
 const LONGEST: u64 = 128 << 20;
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 /// Longer than the API's reads take. A backup outlasts it, and the log is left to grow until that is over.
-const READERS_PATIENCE: Duration = Duration::from_millis(250);
+const READERS_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct Log {
     path: PathBuf,
@@ -40,10 +40,10 @@ impl Log {
         // A moment without readers is brief, and SQLite's own wait sleeps ever longer between tries.
         connection.busy_timeout(Duration::ZERO)?;
         let is_held_up = || connection.query_row("PRAGMA wal_checkpoint(RESTART)", [], |row| row.get(0));
-        while is_held_up().unwrap_or(false) && self.checked_at.elapsed() < READERS_PATIENCE {
+        while is_held_up().unwrap_or(false) && self.checked_at.elapsed() < READERS_TIMEOUT {
             std::thread::sleep(Duration::from_millis(2));
         }
-        Ok(connection.busy_timeout(BUSY_PATIENCE)?)
+        Ok(connection.busy_timeout(BUSY_TIMEOUT)?)
     }
 }
 

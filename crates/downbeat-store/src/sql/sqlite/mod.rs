@@ -21,7 +21,7 @@ use crate::store::WallClock;
 /// `fullfsync` matters on macOS, where a plain fsync stops at the drive's cache.
 const SETTINGS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;";
-const BUSY_PATIENCE: Duration = Duration::from_secs(10);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Sqlite {
     connection: Connection,
@@ -39,7 +39,7 @@ impl Sqlite {
         let path = Path::new(".").join(path);
         create_private(&path);
         let connection = Connection::open(path)?;
-        connection.busy_timeout(BUSY_PATIENCE)?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
         // Otherwise a statement may be planned again each time a parameter changes.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         connection.set_prepared_statement_cache_capacity(128);
@@ -111,7 +111,7 @@ impl Driver for Sqlite {
         Ok(self.connection.execute_batch(sql)?)
     }
 
-    fn tidy(&mut self) -> Result<()> {
+    fn checkpoint(&mut self) -> Result<()> {
         log::empty(&self.connection)
     }
 

@@ -3,8 +3,7 @@
 use downbeat_core::Time;
 use downbeat_core::on::Awaiting;
 use downbeat_core::run_id::RunId;
-use downbeat_engine::store::query::{TraceEntry, WaitingEvent};
-use downbeat_engine::store::{AsideKind, Fate, SetAside};
+use downbeat_engine::{AsideKind, Fate, SetAside, TraceEntry, WaitingEvent};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 

@@ -5,7 +5,7 @@ mod node;
 mod runs;
 mod schedules;
 
-use downbeat_engine::store::query::Page;
+use downbeat_engine::Page;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 

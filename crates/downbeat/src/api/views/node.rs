@@ -1,8 +1,7 @@
 //! The node that answers. `/cluster` and `/audit` give the store's own `Cluster` and `AuditEntry`.
 
 use downbeat_core::Time;
-use downbeat_engine::NodeStatus;
-use downbeat_engine::store::query::Totals;
+use downbeat_engine::{NodeStatus, Totals};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -7,10 +7,8 @@ use downbeat_core::run_id::RunId;
 use downbeat_core::state::Replay;
 use downbeat_core::timetable::PreviewedSlot;
 use downbeat_core::{Invalid, Time};
-use downbeat_engine::store::Standing;
-use downbeat_engine::store::ledger::{Change, ChangeKind, Diff, Tag};
-use downbeat_engine::store::query::ListedSchedule;
-pub use downbeat_engine::store::query::ScheduleStatus;
+pub use downbeat_engine::ScheduleStatus;
+use downbeat_engine::{Change, ChangeKind, CurrentSchedule, Diff, ListedSchedule, Tag};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
@@ -65,14 +63,14 @@ pub struct ScheduleDetail {
 
 impl From<&ListedSchedule> for ScheduleView {
     fn from(ListedSchedule { stored, last_run, failing }: &ListedSchedule) -> ScheduleView {
-        let Standing { revision, state } = &stored.standing;
+        let CurrentSchedule { revision, state } = &stored.current;
         let (schedule, next_run_at) = (&revision.schedule, state.next_slot(&revision.schedule));
         ScheduleView {
             name: schedule.name.to_string(),
-            state: stored.standing.status(),
+            state: stored.current.status(),
             paused: state.paused,
-            paused_reason: state.extra.paused_reason.clone(),
-            kept_starts: state.extra.kept.starts(),
+            paused_reason: state.details.paused_reason.clone(),
+            kept_starts: state.details.kept.starts(),
             failing: *failing,
             trigger: schedule.describe_trigger(),
             target: schedule.describe_target(),
@@ -90,14 +88,14 @@ impl From<&ListedSchedule> for ScheduleView {
 impl From<ListedSchedule> for ScheduleDetail {
     fn from(listed: ListedSchedule) -> ScheduleDetail {
         let (summary, stored) = (ScheduleView::from(&listed), listed.stored);
-        let state = &stored.standing.state;
+        let state = &stored.current.state;
         ScheduleDetail {
             summary,
             dialect: dialect_of(&stored.json).unwrap_or(Dialect::Document),
             warnings: mistaken_keys(&stored.json),
             on_resume: Vec::new(),
-            queued_runs: state.extra.queued,
-            backfills: state.extra.replays.iter().map(BackfillView::from).collect(),
+            queued_runs: state.details.queued,
+            backfills: state.details.replays.iter().map(BackfillView::from).collect(),
             source: stored.source.unwrap_or(stored.json),
         }
     }

@@ -4,7 +4,7 @@ mod send;
 
 use anyhow::Result;
 use downbeat_core::on::Awaiting;
-use downbeat_engine::store::{AsideKind, Fate};
+use downbeat_engine::{AsideKind, Fate};
 use reqwest::Method;
 use serde_json::json;
 

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const MOST_PAGES: usize = 100;
 
 pub struct Source(ConductorApi);
@@ -81,7 +81,7 @@ fn is_unreachable(error: &ConductorError) -> bool {
 
 impl Source {
     pub fn new(settings: &ConductorSettings) -> Result<Source> {
-        Ok(Source(ConductorApi::new(settings, PATIENCE)?))
+        Ok(Source(ConductorApi::new(settings, TIMEOUT)?))
     }
 
     pub async fn list(&self, workflow: Option<&str>) -> Result<Vec<Box<RawValue>>> {

@@ -1,4 +1,4 @@
-//! What became of runs after a cancel was accepted. One that its target is at work on does not end at once.
+//! What became of runs after a cancel was accepted. One that its target is executing does not end at once.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use crate::commands::POLL;
 use crate::problem::Problem;
 use crate::terminal;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Gives a problem to each run that ended in another way first. Returns the runs that were not seen to end.
 pub async fn await_endings(client: &Client, results: &mut [BulkResult]) -> Result<BTreeSet<RunId>, ClientError> {
@@ -30,9 +30,9 @@ pub async fn await_endings(client: &Client, results: &mut [BulkResult]) -> Resul
     let strike_off = |runs: Vec<RunView>| runs.iter().for_each(|run| _ = open.remove(&run.id));
     client.pages(&["runs"], &cancelled, most, strike_off).await?;
     let began = Instant::now();
-    while !open.is_empty() && began.elapsed() < PATIENCE {
+    while !open.is_empty() && began.elapsed() < TIMEOUT {
         tokio::time::sleep(POLL).await;
-        for BulkResult { id, problem, .. } in results.iter_mut().take_while(|_| began.elapsed() < PATIENCE) {
+        for BulkResult { id, problem, .. } in results.iter_mut().take_while(|_| began.elapsed() < TIMEOUT) {
             if !open.contains(id) {
                 continue;
             }

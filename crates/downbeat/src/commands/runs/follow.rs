@@ -14,7 +14,7 @@ use crate::commands::POLL;
 use crate::commands::listing::{Listed, table_of};
 use crate::terminal::{self, Table};
 
-/// A run's id is older than its commit, so each look goes back this far.
+/// A run's id is older than its commit, so each poll goes back this far.
 const OVERLAP: Duration = Duration::from_secs(10);
 const MOST_NEW_RUNS: usize = 20_000;
 const MOST_OPEN_RUNS: usize = 1000;
@@ -24,7 +24,7 @@ struct Follower<'a> {
     query: RunQuery,
     /// When the newest run was recorded, on the server's clock.
     newest: Time,
-    /// The state and attempts of the runs that the last look found.
+    /// The state and attempts of the runs that the last poll found.
     known: BTreeMap<RunId, (RunState, u32)>,
     table: Table,
 }

@@ -19,7 +19,7 @@ use crate::terminal::{self, BAD, Line, NOTABLE, STRONG, Table, words};
 const SLOTS_SHOWN: usize = 5;
 const RUNS_SHOWN: usize = 10;
 const EVENTS_SHOWN: usize = 5;
-/// A slot that is still unrecorded after this long is not just being worked on.
+/// A slot that is still unrecorded after this long is overdue.
 const OVERDUE_SECONDS: u64 = 5;
 
 #[derive(Debug, clap::Args)]

@@ -1,4 +1,4 @@
-"""A mixed load on a cluster, with an outside ledger of the slots and events that it must turn into runs."""
+"""A mixed load on a cluster, with an outside record of the slots and events that it must turn into runs."""
 
 import contextlib
 import itertools

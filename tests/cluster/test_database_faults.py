@@ -118,12 +118,10 @@ def test_a_host_that_is_gone_and_one_that_only_reads_are_passed_over(stack, star
     assert sql(database, "select name from names") == [("job",)]
 
 
-def test_a_large_event_for_many_schedules_takes_several_statements(start_node, database):
+def test_a_large_event_for_many_schedules_takes_several_transactions(start_node, database):
     node = start_node(store=database)
     node.apply(*(document(f"join-{number}", on_all("first", "second")) for number in range(20)))
 
     node.send(cloud_event("first", "x" * 1_000_000))
 
-    # The rows of one statement share a command id.
-    by_statement = "select count(*) from waiting group by xmin::text, cmin::text"
-    assert sorted(eventually(lambda: sql(database, by_statement), "the rows")) == [(3,), (17,)]
+    assert sql(database, "select count(*) from waiting group by xmin::text") == [(5,)] * 4

@@ -217,6 +217,7 @@ impl Scheduler {
         let done = body(&mut tx)?;
         runs::release_queued(&mut tx)?;
         kept::release(&mut tx)?;
+        let changes_subscriptions = tx.changes_subscriptions();
         let (effects, saved) = tx.finish()?;
         if mode == Mode::DryRun {
             return Ok(done);
@@ -230,6 +231,10 @@ impl Scheduler {
         }
         self.node.store().catalog().add(&saved);
         self.effects.absorb(effects);
+        if changes_subscriptions {
+            // This node's sources then go by the change once it is answered. If it fails, the next poll does the same.
+            let _ = self.poll();
+        }
         Ok(done)
     }
 }

@@ -138,6 +138,15 @@ struct LockedSchedule {
     rearm: bool,
 }
 
+impl LockedSchedule {
+    /// Or resumes it.
+    fn pauses_subscription(&self) -> bool {
+        let LockedSchedule { current, stored, .. } = self;
+        current.revision.schedule.on.is_some()
+            && stored.as_ref().is_some_and(|(_, stored)| stored.paused != current.state.paused)
+    }
+}
+
 pub struct Transaction<'a> {
     sql: &'a mut Sql,
     node: &'a mut NodeState,
@@ -521,6 +530,11 @@ impl<'a> Transaction<'a> {
         Ok(id)
     }
 
+    /// Whether it has changed a trigger, or paused or resumed a schedule that has one.
+    pub fn changes_subscriptions(&self) -> bool {
+        !self.changed_subscriptions.is_empty() || self.schedules.values().any(LockedSchedule::pauses_subscription)
+    }
+
     /// Writes all that is left. Returns its effects, and the revisions that it saved, which count once it has committed.
     pub fn finish(mut self) -> Result<(Effects, Vec<Arc<Revision>>)> {
         self.insert_runs()?;
@@ -549,17 +563,13 @@ impl<'a> Transaction<'a> {
     /// Returns how many more schedules there are now, and the keys of those that changed.
     fn write_schedules(&mut self) -> Result<(i64, Vec<ScheduleKey>)> {
         let (mut new, mut updated) = (Vec::new(), Vec::new());
-        for LockedSchedule { current, stored, .. } in self.schedules.values() {
+        for locked @ LockedSchedule { current, stored, .. } in self.schedules.values() {
             match stored {
                 None => new.push(current),
                 Some((revision, state)) if *revision == current.revision.id && *state == current.state => {}
-                Some((_, state)) => {
-                    if current.revision.schedule.on.is_some() && state.paused != current.state.paused {
-                        self.changed_subscriptions.insert(current.revision.key);
-                    }
-                    updated.push(current);
-                }
+                Some(_) => updated.push(current),
             }
+            self.changed_subscriptions.extend(locked.pauses_subscription().then_some(current.revision.key));
         }
         schedules::insert(self.sql, new.iter().copied())?;
         schedules::update(self.sql, updated.iter().copied())?;

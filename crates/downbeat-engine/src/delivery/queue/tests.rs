@@ -130,7 +130,8 @@ impl Simulation {
 
 #[test]
 fn a_schedule_is_on_time_beside_any_noisy_ones() {
-    let answers: [fn(i64, u64) -> (u64, Health); 4] = [
+    type Answer = fn(i64, u64) -> (u64, Health);
+    let answers: [Answer; 4] = [
         |schedule, _| (if schedule == TICK { 5 } else { HANGS }, Health::Well),
         |schedule, millis| (if schedule == TICK || millis < 2000 { 5 } else { HANGS }, Health::Well),
         |schedule, _| (if schedule <= 20 { 50 } else { 120 }, Health::Well),

@@ -47,7 +47,7 @@ fn a_changed_cron_counts_from_the_save(mut world: World) {
 fn a_save_or_a_pause_just_after_a_slot_keeps_that_slot(mut world: World) {
     world.start("07:00:00");
     world.apply(cron("report", "0 0 8 * * *", json!({})));
-    let first_revision = world.schedule("report").standing.revision.id;
+    let first_revision = world.schedule("report").current.revision.id;
     world.jump("08:00:00.005");
     world.apply(cron("report", "0 0 10 * * *", json!({})));
     world.jump("10:00:00.005");
@@ -93,10 +93,10 @@ fn applying_again_never_undoes_a_pause(mut world: World) {
     world.set_paused("job", true);
     assert_eq!(world.apply(file("@daily", false)), ChangeKind::Unchanged);
     world.apply(file("@hourly", false));
-    assert_eq!(world.schedule("job").standing.state.extra.paused_reason.as_deref(), Some("testing"));
+    assert_eq!(world.schedule("job").current.state.details.paused_reason.as_deref(), Some("testing"));
     world.apply(file("@hourly", true));
     world.apply(file("@hourly", false));
-    assert!(!world.schedule("job").standing.state.paused);
+    assert!(!world.schedule("job").current.state.paused);
 }
 
 fn conductors_save_sets_paused_as_sent_and_keeps_the_block(mut world: World) {
@@ -105,10 +105,10 @@ fn conductors_save_sets_paused_as_sent_and_keeps_the_block(mut world: World) {
     world.apply(cron("job", "@daily", json!({ "overlap": "skip" })));
     world.set_paused("job", true);
     world.node().save(upsert(cron("job", "@daily", Value::Null))).unwrap();
-    let standing = world.schedule("job").standing;
-    assert!(standing.revision.schedule.is_exclusive() && !standing.state.paused);
+    let current = world.schedule("job").current;
+    assert!(current.revision.schedule.is_exclusive() && !current.state.paused);
     world.node().save(upsert(cron("job", "@daily", json!({})))).unwrap();
-    assert!(!world.schedule("job").standing.revision.schedule.is_exclusive());
+    assert!(!world.schedule("job").current.revision.schedule.is_exclusive());
 }
 
 fn a_refused_request_and_a_dry_run_store_nothing(mut world: World) {

@@ -46,8 +46,8 @@ fn a_schedule_with_a_damaged_state_is_paused_until_it_is_resumed(mut world: Worl
     world.apply(cron("whole", "30 * * * * *", json!({})));
     world.start("10:00:10");
     world.until("10:01:10");
-    let state = world.schedule("hurt").standing.state;
-    assert!(state.paused && state.extra.paused_reason.unwrap().contains("damaged"));
+    let state = world.schedule("hurt").current.state;
+    assert!(state.paused && state.details.paused_reason.unwrap().contains("damaged"));
     world.set_paused("hurt", false);
     world.until("10:02:10");
     assert_eq!(world.sent_slots(), times(&["10:00:30", "10:01:30", "10:02:00"]));

@@ -72,7 +72,7 @@ fn catchup_all_replays_in_order_while_live_slots_go_on(mut world: World) {
     let replayed: Vec<_> =
         world.sent.iter().filter(|run| run.cause == Cause::Catchup).map(|run| run.scheduled_at).collect();
     assert_eq!(replayed, (1..=600).map(|minute| at("00:00:00") + Duration::from_secs(minute * 60)).collect::<Vec<_>>());
-    assert_eq!(world.schedule("minutely").standing.state.extra.replays, []);
+    assert_eq!(world.schedule("minutely").current.state.details.replays, []);
 }
 
 fn a_busy_node_is_not_down(mut world: World) {
@@ -202,12 +202,11 @@ fn what_fires_is_what_the_preview_said(mut world: World) {
         schedule["zoneId"] =
             (*["Europe/Berlin", "Europe/London", "Asia/Kathmandu"].choose(&mut random).unwrap()).into();
         world.apply(schedule);
-        let standing = world.schedule(&format!("s{n}")).standing;
+        let current = world.schedule(&format!("s{n}")).current;
         let calendars = world.node().store.read(|reader| reader.calendars()).unwrap();
-        let preview =
-            standing.state.timetable(&standing.revision.schedule).preview(standing.state.cursor, 40, &calendars);
+        let preview = current.state.timetable(&current.revision.schedule).preview(current.state.cursor, 40, &calendars);
         let in_range = preview.into_iter().filter(|slot| slot.slot <= at("2027-03-31T00:00:00Z"));
-        expected.extend(in_range.map(|slot| (standing.revision.key, slot.slot, slot.starts_at, slot.skipped)));
+        expected.extend(in_range.map(|slot| (current.revision.key, slot.slot, slot.starts_at, slot.skipped)));
     }
     world.until("2027-03-31T00:00:00Z");
     let mut fired: Vec<_> =

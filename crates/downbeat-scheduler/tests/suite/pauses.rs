@@ -42,7 +42,7 @@ fn paused_with(world: &mut World, block: Value, orders: u32) {
 }
 
 fn kept(world: &mut World, name: &str) -> u64 {
-    world.schedule(name).standing.state.extra.kept.starts()
+    world.schedule(name).current.state.details.kept.starts()
 }
 
 fn starts_are_kept_and_go_in_order_under_the_definition_of_the_resume(mut world: World) {
@@ -56,7 +56,7 @@ fn starts_are_kept_and_go_in_order_under_the_definition_of_the_resume(mut world:
     world.apply(each(json!({ "timeout": "PT1M" })));
     world.set_paused(EACH, false);
     assert_eq!((started(&world), fates(&mut world, "paid-7")), (paid(0..300), vec![Fate::Started]));
-    let revision = world.schedule(EACH).standing.revision.id;
+    let revision = world.schedule(EACH).current.revision.id;
     assert!(world.sent.iter().all(|run| (run.revision, run.scheduled_at) == (revision, at("10:00:00"))));
     assert_eq!(world.database.count("kept_starts"), 0);
 }

@@ -117,7 +117,7 @@ fn an_after_expression_reads_the_output_and_keeps_its_last_delay(mut world: Worl
     world.succeeding = false;
     world.apply(document("job", json!({ "after": "${ .wait }" }), json!({})));
     world.end_with(0, Succeeded, "{}");
-    assert!(world.schedule("test.job").standing.state.extra.paused_reason.unwrap().contains("no delay"));
+    assert!(world.schedule("test.job").current.state.details.paused_reason.unwrap().contains("no delay"));
     world.set_paused("test.job", false);
     world.end_with(1, Succeeded, r#"{"wait": "PT2M"}"#);
     world.until("10:03:00");
@@ -178,13 +178,13 @@ fn repeated_failures_pause_the_schedule(mut world: World) {
     world.succeeding = false;
     world.apply(cron("job", "0 * * * * *", json!({ "pauseAfterFailures": 2 })));
     for (index, state) in [Failed, Succeeded, Failed, Failed].into_iter().enumerate() {
-        assert!(!world.schedule("job").standing.state.paused);
+        assert!(!world.schedule("job").current.state.paused);
         world.pass(Duration::from_secs(60));
         world.end(index, state);
     }
     world.until("10:10:00");
     assert_eq!(world.sent.len(), 4);
-    assert!(world.schedule("job").standing.state.extra.paused_reason.unwrap().contains("2 failed runs in a row"));
+    assert!(world.schedule("job").current.state.details.paused_reason.unwrap().contains("2 failed runs in a row"));
 }
 
 fn a_one_off_runs_once_and_a_manual_schedule_never(mut world: World) {

@@ -56,10 +56,6 @@ impl ShardSet {
         self == ShardSet::default()
     }
 
-    pub fn intersects(self, other: ShardSet) -> bool {
-        self.0.iter().zip(other.0).any(|(ours, theirs)| ours & theirs != 0)
-    }
-
     /// In order.
     pub fn iter(self) -> impl DoubleEndedIterator<Item = Shard> {
         (0..=u8::MAX).map(Shard).filter(move |&shard| self.contains(shard))
